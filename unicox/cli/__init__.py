@@ -44,7 +44,8 @@ def _program(
 ) -> None:
     """Describe an accelerator once; get its TVM intrinsics, a detector, features and tuned kernels.
 
-    Exits with 0, with 1 for a finding, or with 2 for a bad call.
+    The exit status is 0 on success, 1 for a mistake in a file or a failed check, and 2 for a mistake on
+    the command line.
     """
 
 

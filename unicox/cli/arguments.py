@@ -17,9 +17,10 @@ if TYPE_CHECKING:
     from unicox.cost.models import Analytical, Learned
     from unicox.learn.dataset import Task
 
-_CHIP = "A library name, a .hw file, or `host`."
+_CHIP = "The chip: a name from `unicox list`, a .hw file, or `host` for this machine."
+STORE_HELP = "The database of measurements. The default is in your cache folder."
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and no table.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a table.")]
 Chip = Annotated[str, typer.Option("--hw", metavar="CHIP", help=_CHIP)]
 OneChip = Annotated[str, typer.Argument(metavar="CHIP", help=_CHIP)]
 Chips = Annotated[list[str], typer.Argument(metavar="CHIP...", help=_CHIP)]
@@ -33,32 +34,41 @@ Subject = Annotated[
         help=f"A YAML file, an `.onnx` or `.tflite` model, or a suite: {', '.join(suites.names())}.",
     ),
 ]
-Threads = Annotated[int, typer.Option(min=1, metavar="N", help="Threads that a kernel runs on.")]
+Threads = Annotated[int, typer.Option(min=1, metavar="N", help="How many threads the code may use.")]
 Vary = Annotated[
     list[str] | None,
     typer.Option(
-        "--vary", metavar="PARAM=A,B", help="The values of one of the chip's params. May be repeated."
+        "--vary",
+        metavar="PARAM=A,B",
+        help="The values to try for a `param` of the description. May be repeated.",
     ),
 ]
 Only = Annotated[
-    list[str] | None, typer.Option("--only", metavar="NAME", help="Only this workload. May be repeated.")
+    list[str] | None, typer.Option("--only", metavar="NAME", help="Take only this workload. May be repeated.")
 ]
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=SIZE", help="Sets an open dimension. May be repeated."),
+    typer.Option("--dim", metavar="NAME=SIZE", help="Fix a dynamic dimension of the model. May be repeated."),
 ]
 Store = Annotated[
     Path | None,
-    typer.Option(metavar="PATH", dir_okay=False, help="Where trials are kept; by default, your cache."),
+    typer.Option(metavar="PATH", dir_okay=False, help=STORE_HELP),
 ]
 Model = Annotated[
-    str | None, typer.Option(metavar="NAME", help="The cost model: a shipped one or a weights file.")
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The cost model: residual (the default), analytical, attention, mamba, trees or a weights file.",
+    ),
 ]
-Datasets = Annotated[list[Path], typer.Argument(metavar="DATASET...", help="A folder of shards, or a shard.")]
+Datasets = Annotated[
+    list[Path],
+    typer.Argument(metavar="DATASET...", help="A folder that `collect` wrote, or a file from one."),
+]
 Weights = Annotated[
-    Path, typer.Option("-o", "--output", metavar="FILE", dir_okay=False, help="Where the weights go.")
+    Path, typer.Option("-o", "--output", metavar="FILE", dir_okay=False, help="The weights file to write.")
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Of every random choice.")]
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="The seed of all random choices.")]
 
 
 def load_chip(name_or_path: str) -> "hwdesc.Chip":
@@ -130,10 +140,10 @@ def find_subject(
 
     if not subjects.is_model(name_or_path):
         if dims:
-            raise BadCall("--dim is for a model, and workloads have no open dimensions")
+            raise BadCall("--dim is for a model, since YAML workloads have fixed shapes")
         return load_workloads(name_or_path, only)
     if only:
-        raise BadCall("--only is for workloads, and a model is estimated whole")
+        raise BadCall("--only needs YAML workloads, since a model is estimated as a whole")
     if not os.path.isfile(name_or_path):
         raise BadCall(f"there is no file `{name_or_path}`")
     return name_or_path
@@ -144,7 +154,7 @@ def load_networks(names_or_paths: Sequence[str]) -> "dict[str, list[hwdesc.Workl
     given: dict[str, str] = {}
     for name in names_or_paths:
         if (other := given.setdefault(Path(name).stem, name)) != name:
-            raise BadCall(f"`{other}` and `{name}` would both be the network `{Path(name).stem}`")
+            raise BadCall(f"`{other}` and `{name}` would both name the network `{Path(name).stem}`")
     return {network: load_workloads(name, None) for network, name in given.items()}
 
 

@@ -19,33 +19,47 @@ def collect(
         list[str], typer.Argument(metavar="WORKLOADS...", help="A YAML file or a suite for each network.")
     ],
     folder: Annotated[
-        Path, typer.Option("-o", "--output", metavar="FOLDER", file_okay=False, help="The dataset.")
+        Path, typer.Option("-o", "--output", metavar="FOLDER", file_okay=False, help="The dataset to add to.")
     ],
     hw: arguments.Chip = "host",
     threads: Annotated[
-        list[int] | None, typer.Option(min=1, metavar="N", help="1 by default. May be repeated.")
+        list[int] | None,
+        typer.Option(min=1, metavar="N", help="A thread count to measure, 1 by default. May be repeated."),
     ] = None,
-    instrs: Annotated[int, typer.Option(min=1, metavar="N", help="Drawn for each workload.")] = 2,
+    instrs: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many instructions to draw for each workload.")
+    ] = 2,
     uniform: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Programs of each instruction, from the whole space.")
+        int,
+        typer.Option(min=0, metavar="N", help="How many schedules to draw at random for each instruction."),
     ] = 16,
     promising: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Programs of each, from the analytical shortlist.")
+        int,
+        typer.Option(
+            min=0, metavar="N", help="How many to draw from those that the analytical model ranks highest."
+        ),
     ] = 16,
-    repeat: Annotated[int, typer.Option(min=0, metavar="N", help="Tasks to measure twice, for noise.")] = 0,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another seed adds other programs.")] = 0,
+    repeat: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="How many workloads to measure twice, to estimate the noise."),
+    ] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="Another seed adds other schedules to the dataset.")
+    ] = 0,
     vary: arguments.Vary = None,
     designs: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Drawn from the grid of --vary; all by default.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many combinations of --vary to draw; all by default."),
     ] = None,
     layers: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Drawn for each design; all by default.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many workloads to draw for each design; all by default."),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Measure programs into a dataset for cost models. The same command resumes.
+    """Time many schedules of each workload, as training data for cost models.
 
-    Compiles and runs the C files that the description uses.
+    This compiles and runs the description's C files.
     """
     from unicox.cli import progress
     from unicox.learn.dataset.collecting import Collector, Quota

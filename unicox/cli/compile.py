@@ -23,34 +23,36 @@ def compile(
             "--output",
             metavar="FILE",
             dir_okay=False,
-            help="A `.so` for `unicox.load`, or a `.c`, `.o`, `.s` or `.ll` and its header for C.",
+            help="The file to write: .so for Python, or .c, .o, .s or .ll with a C header.",
         ),
     ],
     hw: arguments.Chip = "host",
-    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads that the model runs on.")] = 1,
+    threads: arguments.Threads = 1,
     dims: arguments.Dims = None,
     trials: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Candidates to measure, over all kernels together.")
+        int | None,
+        typer.Option(min=0, metavar="N", help="How many schedules to measure in all; 400 by default."),
     ] = None,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Fail if no instruction serves a matmul or a convolution.")
+        bool, typer.Option("--strict", help="Fail if a matmul or a convolution gets no instruction.")
     ] = False,
     requantize: Annotated[
         Literal["exact", "unit"],
         typer.Option(
-            help="With `unit`, a unit scales its own sums even where some values end up one step off."
+            help="With `unit`, the accelerator requantizes even if some results are then off by one."
         ),
     ] = "exact",
     frugal: Annotated[
-        bool, typer.Option("--frugal", help="Keep the arena small on any chip, as a `.c` file always does.")
+        bool,
+        typer.Option("--frugal", help="Save working memory at some cost in speed, as .c files always do."),
     ] = False,
     store: arguments.Store = None,
     model: arguments.Model = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Compile an ONNX or TFLite model into one file, and say what became of each operator.
+    """Compile an ONNX or TFLite model into a library or into firmware.
 
-    Compiles and runs the C files that the description uses.
+    This compiles and runs the description's C files.
     """
     from unicox.cli import progress
     from unicox.measure import worker

@@ -61,7 +61,7 @@ def check_distinct(path: Path, other: Path, role: str) -> None:
     """Refuse to write over a file that the command uses, or is about to make."""
     is_same = os.path.exists(path) and os.path.exists(other) and path.samefile(other)
     if is_same or os.path.realpath(path) == os.path.realpath(other):
-        raise BadCall(f"`{path}` is the {role} itself")
+        raise BadCall(f"the output `{path}` is the {role} itself; choose another name")
 
 
 def write_text(path: Path, text: str) -> None:

@@ -25,14 +25,16 @@ def estimate(
     measured: Annotated[
         Path | None,
         typer.Option(
-            metavar="FILE", dir_okay=False, help="A CSV file of some rows' `workload` and `seconds`."
+            metavar="FILE",
+            dir_okay=False,
+            help="Calibrate with measured times: a CSV file with the columns `workload` and `seconds`.",
         ),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Estimate the time of each workload, or of each step of a model.
+    """Estimate the time of each workload, or of each layer of a model.
 
-    Builds and runs nothing.
+    This builds and runs nothing.
     """
     with output.report_errors(as_json, rows=[]):
         from unicox.estimator import estimating
@@ -76,4 +78,4 @@ def _print_table(rows: Sequence["Row"]) -> None:
     total = format_row(add_up(rows), "")
     cells = ([*format_row(row, row.instr or f"none: {row.reason}").values()] for row in rows)
     output.print_table([*total], cells, [[*total.values()]], numbers=[*total][1:-2])
-    print("All figures are estimates. The total has each row times its count.")
+    print("All figures are estimates. The total weights each row by its count.")

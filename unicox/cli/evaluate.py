@@ -18,15 +18,20 @@ def evaluate(
     datasets: arguments.Datasets,
     model: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="A shipped model or a file; all shipped ones by default."),
+        typer.Option(
+            metavar="NAME",
+            help="A cost model or a weights file; all shipped models by default. May be repeated.",
+        ),
     ] = None,
     network: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="By default, those that no model was trained on."),
+        typer.Option(
+            metavar="NAME", help="A network to test on; by default, those not trained on. May be repeated."
+        ),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Score cost models on measured programs, beside a random choice. Options may be repeated."""
+    """Score how well cost models choose among the schedules of a dataset."""
     from unicox.cost import models
     from unicox.learn import scoring
 
@@ -38,9 +43,10 @@ def evaluate(
         test = arguments.split_tasks(tasks, network)[1] if network else [t for t in tasks if t not in seen]
         if not test:
             hint = "train with `--hold-out`, or name one with `--network`"
-            raise hwdesc.Error(Diagnostic("every network of the dataset was trained on", hint=hint))
+            message = "every network of the dataset was trained on, so none is left to test on"
+            raise hwdesc.Error(Diagnostic(message, hint=hint))
         for name in sorted({task.network for task in seen.intersection(test)}):
-            output.say(f"warning: `{name}` was trained on, so its scores flatter")
+            output.say(f"warning: `{name}` was trained on, so its scores are optimistic")
         rows = scoring.score_models(loaded, test)
     print_scores(rows, as_json)
 

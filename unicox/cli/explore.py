@@ -15,14 +15,22 @@ if TYPE_CHECKING:
 
 def explore(
     workloads: arguments.Subject,
-    hw: Annotated[str, typer.Option("--hw", metavar="CHIP", help="A library name or a .hw file.")],
+    hw: Annotated[
+        str, typer.Option("--hw", metavar="CHIP", help="The chip: a name from `unicox list`, or a .hw file.")
+    ],
     vary: arguments.Vary = None,
     page: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="FILE", dir_okay=False, help="Draw the designs as HTML."),
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FILE",
+            dir_okay=False,
+            help="Draw the designs as an .html page or an .svg chart.",
+        ),
     ] = None,
     measure: Annotated[
-        bool, typer.Option("--measure", help="Confirm the front on the simulator, which runs its C files.")
+        bool, typer.Option("--measure", help="Also run the Pareto-optimal designs on the chip's simulator.")
     ] = False,
     threads: arguments.Threads = 1,
     dims: arguments.Dims = None,
@@ -32,7 +40,7 @@ def explore(
 ) -> None:
     """Estimate each combination of a chip's params, and mark the Pareto front.
 
-    Takes up to 4,096 designs. Builds and runs nothing without --measure.
+    It takes up to 4,096 designs, and builds and runs nothing without --measure.
     """
     from unicox.cli import progress
 
@@ -52,9 +60,10 @@ def explore(
                     given, hw, grid, threads=threads, dims=sizes, model=ranker, measure=measure, progress=show
                 )
             if page:
-                from unicox.tools.report.designs import draw_designs
+                from unicox.tools.report.designs import draw_chart, draw_designs
 
-                destinations.write_text(page, draw_designs(Path(workloads).name, chip.name, designs))
+                draw = draw_chart if page.suffix.lower() == ".svg" else draw_designs
+                destinations.write_text(page, draw(Path(workloads).name, chip.name, designs))
                 output.say(f"wrote {page}")
     except KeyboardInterrupt:
         output.say("Interrupted.")
@@ -71,7 +80,8 @@ def explore(
 
 
 def _check_page(page: Path, workloads: Path, chip: Path) -> None:
-    destinations.check_suffix(page, ".htm" if page.suffix.lower() == ".htm" else ".html", "an HTML page")
+    own = ".htm" if page.suffix.lower() == ".htm" else ".html"
+    destinations.check_suffix(page, own, "an HTML page, or an SVG chart")
     destinations.check_distinct(page, workloads, "input")
     destinations.check_distinct(page, chip, "description")
     destinations.prepare_folder(page.parent, [page.name])
@@ -87,7 +97,7 @@ def _print_table(designs: Sequence["Design"]) -> None:
         for one, row in zip(designs, rows, strict=True)
     ]
     output.print_table(header, cells, numbers=[name for name in header if name not in ("bound", "front")])
-    print("Figures are estimates, unless they are marked as simulated. No design beats one with a *.")
+    print("Figures are estimates, unless they are marked as simulated. A * marks the Pareto front.")
 
 
 def _format_design(design: "Design") -> dict[str, str]:

@@ -11,12 +11,17 @@ from unicox.cli import arguments, destinations, output
 def export(
     chip: arguments.OneChip,
     path: Annotated[
-        Path | None, typer.Option("-o", "--output", metavar="FILE.py", help="Standard output without it.")
+        Path | None,
+        typer.Option(
+            "-o", "--output", metavar="FILE.py", help="The file to write; standard output by default."
+        ),
     ] = None,
-    assumed: Annotated[bool, typer.Option("--assumed", help="Include instructions with an assume.")] = False,
+    assumed: Annotated[
+        bool, typer.Option("--assumed", help="Include instructions with an `assume`, which TVM can't check.")
+    ] = False,
     as_json: arguments.Json = False,
 ) -> None:
-    """Write TVMScript that registers a chip's intrinsics."""
+    """Write TVMScript that registers a chip's tensor intrinsics."""
     from hwdesc.model import forms
     from hwdesc.tir import script
 

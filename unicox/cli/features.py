@@ -18,12 +18,14 @@ Rows = Mapping[str, Sequence[float]]
 def features(
     chips: arguments.Chips,
     as_json: arguments.Json = False,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, one instruction a line.")] = False,
+    as_csv: Annotated[
+        bool, typer.Option("--csv", help="Print CSV, with a line for each instruction.")
+    ] = False,
     schema: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="An earlier version of the vector.")
+        int | None, typer.Option(min=1, metavar="N", help="Print an earlier version of the vector.")
     ] = None,
 ) -> None:
-    """Print aligned feature vectors for the chips' instructions."""
+    """Print each instruction's hardware features, for cost models."""
     with output.report_errors(as_json, rows={}):
         if as_json and as_csv:
             raise output.BadCall("give either --json or --csv")

@@ -15,21 +15,25 @@ from unicox.cli import arguments, destinations, output
 def probe(
     source: Annotated[
         str | None,
-        typer.Argument(metavar="[FILE]", help="Time this description's instructions, not the library's."),
+        typer.Argument(
+            metavar="[FILE]", help="A description whose instructions to time; the library's by default."
+        ),
     ] = None,
     path: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.hw", help="The chip file to write.")
     ] = None,
     seconds: Annotated[
         float,
-        typer.Option(min=0, max=3600, metavar="N", help="Time spent timing; more suits a busy machine."),
+        typer.Option(
+            min=0, max=3600, metavar="N", help="How many seconds to measure. A busy machine needs more."
+        ),
     ] = 15,
     force: Annotated[bool, typer.Option("--force", help="Replace FILE.hw if it exists.")] = False,
     as_json: arguments.Json = False,
 ) -> None:
-    """Measure this machine, and write its chip file.
+    """Measure this machine's clock, memories and instructions, and write them as a chip.
 
-    Compiles and runs the C files that the description uses.
+    This compiles and runs the description's C files.
     """
     from unicox.tools import probe as probing
     from unicox.tools.probe import chip_file
@@ -41,7 +45,7 @@ def probe(
         chip = hwdesc.load(Path(source) if source else "host")
         if path:
             _check_output(path, source, chip, force)
-        print(f"Measuring for {seconds:g} s, once the loops are built.", file=sys.stderr)
+        print(f"Building the test loops, then measuring for {seconds:g} s.", file=sys.stderr)
         chip = probing.probe(chip, seconds)
         if path:
             destinations.write_text(path, chip_file.format_chip(chip, source, path))
@@ -69,7 +73,7 @@ def _check_output(path: Path, source: str | None, chip: "hwdesc.Chip", force: bo
     used = {Path(instr.location.file).resolve() for instr in chip.instrs.values()}
     shipped = {file.name for file in used if language.LIBRARY.resolve() in file.parents}
     if path.resolve() in (*used, source and Path(source).resolve()) or path.name in shipped:
-        raise output.BadCall(f"the chip file uses `{path.name}`, so it needs another name")
+        raise output.BadCall(f"the new file will `use` `{path.name}`, so it needs another name")
     destinations.check_file(path)
 
 

@@ -1,10 +1,9 @@
-"""What a long command shows on standard error: a bar on a terminal, and plain lines anywhere else."""
+"""What a long command shows on standard error: a bar on a terminal, and one line for each layer elsewhere."""
 
 import ctypes
 import logging
 import os
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -12,8 +11,6 @@ from unicox.cli.output import duration, escape
 
 Callback = Callable[[int, int, float | None], None]
 _Update = Callable[[int, int, str], None]
-
-_SECONDS_BETWEEN_LINES = 5
 
 
 class _Messages(logging.Handler):
@@ -73,7 +70,8 @@ def count(title: str, things: str) -> Iterator[Callable[[int, int], None]]:
 @contextmanager
 def _display(title: str, is_live: bool = True) -> Iterator[_Update]:
     if not sys.stderr.isatty():
-        yield _print_lines(title)
+        with _summarize(title) as update:
+            yield update
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
@@ -89,15 +87,16 @@ def _display(title: str, is_live: bool = True) -> Iterator[_Update]:
         )
 
 
-def _print_lines(title: str) -> _Update:
-    print(title, file=sys.stderr)
-    shown_at, shown = time.monotonic(), ""
+@contextmanager
+def _summarize(title: str) -> Iterator[_Update]:
+    """Print one line with the last status when the work ends, even if it fails or is interrupted."""
+    line = title
 
-    def show(done: int, total: int, status: str) -> None:
-        nonlocal shown_at, shown
-        due = done == total or time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES
-        if due and total and shown != status:
-            shown_at, shown = time.monotonic(), status
-            print(f"{title}: {shown}", file=sys.stderr)
+    def keep(done: int, total: int, status: str) -> None:
+        nonlocal line
+        line = f"{title}: {status}" if total else title
 
-    return show
+    try:
+        yield keep
+    finally:
+        print(line, file=sys.stderr)

@@ -13,15 +13,13 @@ if TYPE_CHECKING:
 
 
 def report(
-    store: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="The store to read; by default, that in your cache.")
-    ] = None,
+    store: Annotated[Path | None, typer.Option(metavar="PATH", help=arguments.STORE_HELP)] = None,
     path: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="FILE.html", help="The page to write.")
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Write an HTML page of what a store's trials found."""
+    """Write an HTML page of the tuning results in a store."""
     from unicox.tools.report import networks, page, reading
     from unicox.tuner import store as stores
 

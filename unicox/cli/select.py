@@ -18,15 +18,16 @@ Row = Mapping[str, "Value"]
 
 def select(
     file: Annotated[
-        Path, typer.Argument(metavar="TABLE", help="CSV with `chip`, `time` and a column for each parameter.")
+        Path,
+        typer.Argument(
+            metavar="TABLE", help="A CSV file with the columns `chip`, `time` and one for each parameter."
+        ),
     ],
-    chip: Annotated[
-        str, typer.Option("--for", metavar="CHIP", help="A library name, a .hw file, or `host`.")
-    ] = "host",
+    chip: Annotated[str, typer.Option("--for", metavar="CHIP", help="The chip to choose for.")] = "host",
     top: Annotated[
         int | None,
         typer.Option(
-            min=1, metavar="N", help="List N variants that the chip has no row for, to measure next."
+            min=1, metavar="N", help="List the N unmeasured variants that are most worth measuring."
         ),
     ] = None,
     inputs: Annotated[
@@ -34,19 +35,21 @@ def select(
         typer.Option(
             "--input",
             metavar="COLUMN[=VALUE]",
-            help="A column that describes the input, and the value to choose for. May be repeated.",
+            help="Choose separately for each value of this column, or for one value. May be repeated.",
         ),
     ] = None,
     strategy: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="For device features: blend, all, distinct, correlated, forward or none."
+            metavar="NAME",
+            help="Which hardware features decide how alike two chips are: blend, all, distinct, correlated, "
+            "forward or none.",
         ),
     ] = "blend",
     seed: arguments.Seed = 0,
     as_json: arguments.Json = False,
 ) -> None:
-    """Choose code variants for a chip from other chips' timings, and from its own if the table has some."""
+    """Choose among code variants for a chip, from their timings on other chips."""
     from unicox.learn.selection import advice, sheet, strategies
 
     with output.report_errors(as_json, rows=[]):

@@ -16,11 +16,11 @@ Row = dict[str, Any]
 def show(
     chip: arguments.OneChip,
     only: Annotated[
-        str | None, typer.Option("--instr", metavar="NAME", help="Only this instruction.")
+        str | None, typer.Option("--instr", metavar="NAME", help="Show only this instruction.")
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
-    """Show all that was derived from a description."""
+    """Show what was inferred from a description, such as types, axes and strides."""
     with output.report_errors(as_json, rows=[]):
         loaded = arguments.load_chip(chip)
         instrs = dict(loaded.instrs)

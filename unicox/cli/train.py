@@ -11,29 +11,32 @@ def train(
     datasets: arguments.Datasets,
     path: arguments.Weights,
     kind: Annotated[
-        str, typer.Option(metavar="NAME", help="residual, attention, mamba or trees.")
+        str, typer.Option(metavar="NAME", help="The architecture: residual, attention, mamba or trees.")
     ] = "residual",
     hold_out: Annotated[
         list[str] | None,
-        typer.Option(metavar="NETWORK", help="Test on it, and don't train on it. May be repeated."),
+        typer.Option(
+            metavar="NETWORK", help="Test on this network instead of training on it. May be repeated."
+        ),
     ] = None,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="PREFIX", help="Leave out the features that start so. May be repeated."),
+        typer.Option(metavar="PREFIX", help="Leave out the features with this prefix. May be repeated."),
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Of gradient descent, for a network.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="How many steps of gradient descent to take; 1200 by default."),
     ] = None,
     seed: arguments.Seed = 0,
     as_json: arguments.Json = False,
 ) -> None:
-    """Train a cost model on measured programs, and score it on the networks that are held out."""
+    """Train a cost model on a dataset, and score it on held-out networks."""
     from unicox.cost import learned
     from unicox.cost.models import Analytical
     from unicox.learn import scoring, training
 
     with output.report_errors(as_json, rows=[]):
-        arguments.require(kind, learned.KINDS, "`--kind` has no choice")
+        arguments.require(kind, learned.KINDS, "unknown --kind")
         names = _drop_features(training.list_names(kind), without or [])
         destinations.prepare_weights(path)
         seen, test = arguments.split_tasks(arguments.load_dataset(datasets), hold_out or ())

@@ -12,34 +12,49 @@ _CHECKOUT = Path(__file__).parents[2] / "dataset"  # which an installed wheel la
 
 
 def transfer(
-    hw: Annotated[
-        str, typer.Argument(metavar="CHIP", help="The new hardware: a name, a .hw file or `host`.")
-    ],
+    hw: arguments.OneChip,
     path: arguments.Weights,
-    model: Annotated[str, typer.Option(metavar="NAME", help="A shipped network or a file.")] = "residual",
-    budget: Annotated[int, typer.Option(min=20, metavar="N", help="Programs to measure in all.")] = 300,
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="The cost model to adapt: any but analytical and trees.")
+    ] = "residual",
+    budget: Annotated[
+        int, typer.Option(min=20, metavar="N", help="How many schedules to measure in all.")
+    ] = 300,
     workloads: Annotated[
         list[str] | None,
-        typer.Option(metavar="FILE", help=f"Or a suite: {' and '.join(_NETWORKS)} by default."),
+        typer.Option(
+            metavar="FILE",
+            help=f"A YAML file or a suite; {' and '.join(_NETWORKS)} by default. May be repeated.",
+        ),
     ] = None,
-    threads: Annotated[int, typer.Option(min=1, metavar="N", help="Threads that a kernel runs on.")] = 1,
+    threads: arguments.Threads = 1,
     old: Annotated[
         list[Path] | None,
-        typer.Option(metavar="DATASET", help="Of the old chips; in a checkout, its own by default."),
+        typer.Option(
+            metavar="DATASET",
+            help="Earlier chips' data, to check for forgetting; the repository's by default.",
+        ),
     ] = None,
     method: Annotated[
-        str | None, typer.Option(metavar="NAME", help="consolidate, distill, fine-tune or reset.")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="How to adapt: fine-tune (the default), reset, consolidate or distill."
+        ),
     ] = None,
-    sampler: Annotated[str | None, typer.Option(metavar="NAME", help="rdu, calls, shift or random.")] = None,
+    sampler: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What to measure: random (the default), calls, shift or rdu."),
+    ] = None,
     keep: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", file_okay=False, help="Add the times to this dataset.")
+        Path | None,
+        typer.Option(metavar="FOLDER", file_okay=False, help="Add the measurements to this dataset."),
     ] = None,
     seed: arguments.Seed = 0,
     as_json: arguments.Json = False,
 ) -> None:
-    """Choose programs for new hardware, measure them, adapt a cost model, and report its accuracy.
+    """Adapt a cost model to new hardware from a few measurements.
 
-    Compiles and runs the C files that the description uses.
+    This compiles and runs the description's C files.
     """
     from unicox.cli import progress
     from unicox.cost import models
@@ -58,8 +73,8 @@ def transfer(
         new = transferring.new_instrs(before, chip)
         usual_method, usual_sampler = transferring.USUAL
         method, sampler = method or usual_method, sampler or usual_sampler
-        arguments.require(method, adapting.METHODS, "`--method` has no choice")
-        arguments.require(sampler, choosing.SAMPLERS, "`--sampler` has no choice")
+        arguments.require(method, adapting.METHODS, "unknown --method")
+        arguments.require(sampler, choosing.SAMPLERS, "unknown --sampler")
         networks = arguments.load_networks(workloads or _NETWORKS)
         old = old or ([_CHECKOUT] if any(_CHECKOUT.glob("*.gz")) else [])
         earlier = [task for task in arguments.load_dataset(old) if not scoring.has_seen(before, task)]
@@ -69,7 +84,7 @@ def transfer(
         destinations.prepare_weights(path)
         if keep:
             destinations.prepare_folder(keep, [collecting.describe_source(chip).file_name])
-        case = f"new meanings in {', '.join(new)}" if new else "known meanings on other hardware"
+        case = f"new operations in {', '.join(new)}" if new else "known operations on new hardware"
         output.say(f"{case}: method {method}, sampler {sampler}")
         measured = transferring.measure(before, chip, networks, budget, sampler, threads, seed, note)
         after = adapting.adapt(before, method, measured.train, measured.pool, seed)

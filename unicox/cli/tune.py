@@ -45,7 +45,12 @@ def tune(
     workloads: arguments.Workloads,
     hw: arguments.Chip = "host",
     trials: Annotated[
-        int, typer.Option(min=0, metavar="N", help="Candidates to measure for each workload.")
+        int,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="How many schedules to measure for each workload. With 0, the cost model chooses.",
+        ),
     ] = 64,
     threads: arguments.Threads = 1,
     store: arguments.Store = None,
@@ -53,24 +58,30 @@ def tune(
     model: arguments.Model = None,
     only: arguments.Only = None,
     tracker: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Measure on the devices of this RPC tracker.")
+        str | None, typer.Option(metavar="HOST:PORT", help="Measure on the boards of this TVM RPC tracker.")
     ] = None,
     key: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The tracker's key for those devices.")
+        str | None, typer.Option(metavar="NAME", help="The tracker's key for those boards.")
     ] = None,
     folder: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="FOLDER", file_okay=False, help="Write each kernel there."),
+        typer.Option(
+            "-o", "--output", metavar="FOLDER", file_okay=False, help="Write each kernel into this folder."
+        ),
     ] = None,
     suffix: Annotated[
         str | None,
-        typer.Option("--format", metavar="SUFFIX", help="o (the default), c, s or ll for C; so for Python."),
+        typer.Option(
+            "--format",
+            metavar="SUFFIX",
+            help="o (the default), c, s or ll for C programs, so for Python, cu or ptx for CUDA.",
+        ),
     ] = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Find the fastest exact kernel for each workload.
 
-    Compiles and runs the C files that the description uses.
+    This compiles and runs the description's C files.
     """
     from unicox.cli import progress
     from unicox.measure import worker

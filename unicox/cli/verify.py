@@ -10,8 +10,10 @@ from unicox.cli import arguments, output
 if TYPE_CHECKING:
     from unicox.measure.verification import Result
 
-_REQUIRE_RUN = typer.Option("--require-run", help="Exit with 1 unless every instruction was run.")
-_TIMEOUT = typer.Option(metavar="SECONDS", min=1, max=3600, help="When an instruction counts as hung.")
+_REQUIRE_RUN = typer.Option("--require-run", help="Fail unless every instruction was run, not just compiled.")
+_TIMEOUT = typer.Option(
+    metavar="SECONDS", min=1, max=3600, help="How long an instruction may run before it counts as hung."
+)
 
 
 def verify(
@@ -20,7 +22,10 @@ def verify(
     timeout: Annotated[float, _TIMEOUT] = 20,
     as_json: arguments.Json = False,
 ) -> None:
-    """Hold each instruction's emit against its does."""
+    """Test that each instruction's `emit` computes what its `does` says.
+
+    This compiles and runs the description's C files.
+    """
     from unicox.measure import verification
 
     with output.report_errors(as_json, rows=[]):
@@ -43,7 +48,7 @@ def verify(
     if not as_json:
         print(f"\n{len(unrun)} of {len(results)} instructions {'was' if len(unrun) == 1 else 'were'} not run")
     if require_run and unrun:
-        print(f"error: not run, as --require-run demands: {', '.join(unrun)}", file=sys.stderr)
+        print(f"error: --require-run was given, but these were not run: {', '.join(unrun)}", file=sys.stderr)
     if any(result.status == "failed" for result in results) or (require_run and (unrun or empty)):
         raise typer.Exit(output.FINDING)
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -218,7 +219,10 @@ def test_estimate_and_explore(unicox):
     answer = unicox(f"{line} -o designs.html")
     assert total in answer.out and "doesn't fit" in answer.out and "2/2 designs" in answer.err
     assert "<svg" in Path("designs.html").read_text()
-    assert unicox("explore layers.yaml --hw systolic16 --vary DIM=256").status == 1
+    assert unicox(f"{line} -o front.svg").status == 0
+    assert "1: DIM = 16" in ElementTree.parse("front.svg").getroot().itertext()
+    assert unicox("explore layers.yaml --hw systolic16 --vary DIM=256 -o front.svg").status == 1
+    assert "No design fits." in Path("front.svg").read_text()
 
 
 def test_estimate_takes_measured_times(unicox):
@@ -238,7 +242,8 @@ def test_tune_measures_once(unicox):
     first = unicox(line, "--json")
     [row] = first.json["rows"]
     assert (first.status, row["workload"], row["instr"], row["measured"]) == (0, "dense", "dot", 2)
-    assert row["seconds"] > 0 and "2/2 trials" in first.err and "\x1b" not in first.err
+    [progress] = [line for line in first.err.splitlines() if line.startswith("[1/1] dense")]
+    assert row["seconds"] > 0 and "2/2 trials, best" in progress and "\x1b" not in first.err
 
     *_, dense, _, total = (text.split() for text in unicox(line).out.splitlines())
     assert (dense[:4], dense[-1]) == (["dense", "3", "dot", "(emulated)"], "0")
@@ -271,7 +276,7 @@ def test_tune_shows_a_bar_on_a_terminal():
 
 
 def test_ctrl_c_exits_with_130():
-    command = [*PROGRAM, "tune", "resnet50", "--store", "store.db", "--json"]
+    command = [*PROGRAM, "tune", "resnet50", "--trials", "1", "--store", "store.db", "--json"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits deafness
     with subprocess.Popen(command, start_new_session=True, preexec_fn=listen, **pipes) as job:

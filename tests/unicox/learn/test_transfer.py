@@ -89,7 +89,7 @@ def test_a_new_description_is_measured_adapted_to_and_tuned_with(program, tmp_pa
     assert [(r["chip"], r["model"]) for r in answer.rows] == [
         (c, n) for c in ("npu", "haswell") for n in names
     ]
-    assert "new meanings in dot" in answer.err
+    assert "new operations in dot" in answer.err
     test, *train = unicox.load_dataset("new")
     assert 8 < sum(len(task.programs) for task in (test, *train)) <= 20
     assert all(task.shapes != test.shapes for task in train)

@@ -1,4 +1,4 @@
-"""The page of an exploration: the front, what bounds each design, and a table of them all."""
+"""The page of an exploration: the front, what bounds each design, and a table. Or the front alone, as SVG."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -7,10 +7,12 @@ from unicox.estimator.designs import Design
 from unicox.estimator.rows import count_bounds
 from unicox.tools.report import charts, table, units
 from unicox.tools.report.markup import Content, Markup, tag
-from unicox.tools.report.page import frame_page
-from unicox.tools.report.plot import Axis, Plot, dot, draw_label, path
+from unicox.tools.report.page import draw_style, frame_page
+from unicox.tools.report.plot import Axis, Plot, dot, draw_label, path, text
 
 _MOST_NUMBERED = 30
+_WIDTH, _HEIGHT = 520, 380  # of a plot
+_LINE, _LETTER = 17, 6.5  # the height of a line of text, and the width of a letter
 _MEANINGS = {
     "issue": "the instruction's rate",
     "latency": "the instruction's latency",
@@ -44,6 +46,25 @@ def draw_designs(subject: str, chip: str, designs: Sequence[Design]) -> str:
     )
 
 
+def draw_chart(subject: str, chip: str, designs: Sequence[Design]) -> str:
+    """Draw a standalone SVG file: time against the first cost, and beside it the designs on the front."""
+    page = _Page(designs) if any(design.cycles for design in designs) else None
+    lines = [(f"{subject} on {chip}", "key"), *(page.list_key() if page else [("No design fits.", "title")])]
+    width = round(_WIDTH + 20 + _LETTER * max(len(words) for words, _ in lines))
+    height = max(_HEIGHT, _LINE * (len(lines) + 1))
+    plots = [page.draw_front(cost) for cost in page.costs[:1]] if page else []
+    return tag(
+        "svg",
+        draw_style(),
+        tag("rect", width=width, height=height, class_="paper"),
+        tag("svg", plots, width=_WIDTH, height=_HEIGHT, style=f"width: {_WIDTH}px"),
+        (text(words, (_WIDTH + 10, _LINE * (at + 1.3)), kind) for at, (words, kind) in enumerate(lines)),
+        xmlns="http://www.w3.org/2000/svg",
+        viewBox=f"0 0 {width} {height}",
+        class_="chart",
+    )
+
+
 class _Page:
     """The designs that fit, fastest first. Those on the front have a number."""
 
@@ -74,21 +95,29 @@ class _Page:
             "Each dot is a design, in the color of what bounds most of its cycles. Numbered ones are on the "
             "front. The line is the least time for each cost. Times include the processor's work.",
         )
-        names = (f"{bound}: {_MEANINGS[bound]}" if bound in _MEANINGS else bound for bound in self.colors)
-        pairs = zip(names, self.colors.values(), strict=True)
+        pairs = ((_explain(bound), color) for bound, color in self.colors.items())
         yield tag(
             "div", (tag("span", name, class_=f"swatch {color}") for name, color in pairs), class_="legend"
         )
-        yield tag("div", (tag("figure", self._draw_front(cost)) for cost in self.costs), class_="pair")
+        yield tag("div", (tag("figure", self.draw_front(cost)) for cost in self.costs), class_="pair")
         yield tag("h3", "What bounds each design")
         yield tag("p", "A bar is a design's cycles, divided among its layers by what bounds each.")
         yield self._draw_table()
 
-    def _draw_front(self, cost: _Cost) -> Markup:
+    def list_key(self) -> Iterator[tuple[str, str]]:
+        """Yield each line of a chart's key with its style: the bounds' colors, then the numbered designs."""
+        yield "Each design is a dot, colored by its bottleneck:", "title"
+        for bound in dict.fromkeys(design.bound or "" for design in self.designs):
+            yield f"● {_explain(bound)}", f"sign {self.colors[bound]}"
+        yield "The Pareto front:", "title"
+        for design in [design for design in self.designs if design.pareto][:_MOST_NUMBERED]:
+            yield f"{self.numbers[id(design)]}: {_name(design)}", f"sign {self.colors[design.bound or '']}"
+
+    def draw_front(self, cost: _Cost) -> Markup:
         points = [(cost.read(design), design.time / self.unit.size) for design in self.designs]
         across = Axis.around(cost.title, (x for x, _ in points), 1.3)
         up = Axis.around(f"estimated time, {self.unit.name}", (y for _, y in points), 1.3)
-        plot, steps = Plot(across, up, 520, 380), list[tuple[float, float]]()
+        plot, steps = Plot(across, up, _WIDTH, _HEIGHT), list[tuple[float, float]]()
         for x, y in sorted(points):
             if not steps or y < steps[-1][1]:
                 steps += [*((x, level) for _, level in steps[-1:]), (x, y)]
@@ -147,6 +176,10 @@ def _draw_misfits(designs: Sequence[Design]) -> Iterator[Content]:
     if misfits := [design for design in designs if not design.cycles]:
         yield tag("h3", "Designs that don't fit")
         yield tag("dl", ((tag("dt", tag("b", _name(one))), tag("dd", one.reason)) for one in misfits))
+
+
+def _explain(bound: str) -> str:
+    return f"{bound}: {_MEANINGS[bound]}" if bound in _MEANINGS else bound
 
 
 def _name(design: Design) -> str:
