@@ -121,19 +121,4 @@ def is_exact(match: Match) -> bool:
         values = match.instr.operand(operand).assumed
         if values and not values.low <= margin <= values.high and not match.in_place(operand):
             return False
-    if match.fills:
-        return True
-    padded = [dimension for dimension in match.dimensions if dimension.reduction and dimension.is_padded]
-    if match.instr.windowed and not all(_can_repeat(match, dimension) for dimension in padded):
-        return False
-    return not any(find_strays(match.instr, match.binding, match.dimensions).values())
-
-
-def _can_repeat(match: Match, dimension: Dimension) -> bool:
-    """Whether a window's spare taps may repeat the last one. That would spoil a sum.
-
-    A lane that is fed must take its whole axis in one tile, of tensors with no border.
-    """
-    tensors = (match.workload.tensors[access.tensor] for access in match.binding.accesses.values())
-    is_simple = dimension.tiles == len(dimension.lanes) == 1 and all(one.pad is None for one in tensors)
-    return match.instr.does.combiner != "+=" and (is_simple or not dimension.axes)
+    return bool(match.fills) or not any(find_strays(match.instr, match.binding, match.dimensions).values())

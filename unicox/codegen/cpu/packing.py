@@ -96,6 +96,10 @@ def _share_bytes(layout: Layout, source: Buffer, target: Buffer) -> Stmt:
     return loops.in_vectors(layout.bytes, LINE // layout.per_byte, vector)
 
 
+def _clamp(positions: Positions, dimensions: Sequence[Dimension]) -> dict[Affine | Dimension, Index]:
+    return {**positions, **{d: nodes.least(positions[d], d.extent - 1) for d in dimensions}}
+
+
 def _power_of_two(*limits: int) -> int:
     return 1 << min(limits).bit_length() - 1
 
@@ -192,7 +196,11 @@ class _Packer:
         """Run `fast` if the whole patch is inside the array and has no padding, else `copy_elements`."""
         end = [index + patch.get(i, 1) - 1 for i, index in enumerate(start)]
         first, last = self.positions(start), self.positions(end)
-        unpadded = [nodes.at_most(last[d], d.extent - 1) for d in self.ragged_dimensions(start, patch)]
+        ragged = self.ragged_dimensions(start, patch)
+        unpadded = [nodes.at_most(last[d], d.extent - 1) for d in ragged]
+        # Spare terms repeat the last one, which can lie inside the array where they themselves would not.
+        repeating = [d for d in ragged if d.reduction and not self.match.fills]
+        first, last = _clamp(first, repeating), _clamp(last, repeating)
         spans = {axis: self.span(axis, first, last) for axis in self.overrun}
         bounds = {axis: addressing.between(*spans[axis], self.layout.tensor.shape[axis]) for axis in spans}
         moving = {self.layout.pieces[i].over for i in patch}
@@ -212,8 +220,7 @@ class _Packer:
             moved = dict(zip(patch, skipped, strict=True))
             at = [index + moved.get(i, 0) for i, index in enumerate(start)]
             positions, ragged = self.positions(at), self.ragged_dimensions(start, patch)
-            clamped = positions | {d: nodes.least(positions[d], d.extent - 1) for d in ragged}
-            indices = self.subscripts(clamped)
+            indices = self.subscripts(_clamp(positions, ragged))
             inside = [
                 addressing.between(indices[axis], indices[axis], tensor.shape[axis]) for axis in self.overrun
             ]
