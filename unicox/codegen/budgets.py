@@ -26,17 +26,15 @@ def check_arena(program: Program, chip: Chip) -> None:
         own, copies = (
             sum(lives[n].size for n in fullest if (n in program.scratch) == s) for s in (False, True)
         )
-        hint = (
-            f"its fullest step has {own:,} bytes of tensors between layers, and {copies:,} of its own copies"
-        )
+        hint = f"at the peak, tensors between layers take {own:,} bytes, and one layer's copies {copies:,}"
         raise Error(Diagnostic(f"the arena needs {arena:,} bytes, and {held}", hint=hint))
     arrays = sum(
         program.tensors[name].bytes for name in (*(t.name for t in program.varying), *program.outputs)
     )
     if arena + arrays > memory.size:
         _log.warning(
-            f"the arena takes {arena:,} bytes and {held}, so the {arrays:,} of the inputs and outputs must "
-            "lie elsewhere"
+            f"the arena takes {arena:,} bytes and {held}, so the {arrays:,} bytes of the inputs and "
+            "outputs must lie elsewhere"
         )
 
 

@@ -36,7 +36,7 @@ def check_ours(path: Path) -> None:
             is_free = not os.path.lexists(one)
         if not is_free:
             kind = "header" if one.suffix == ".h" else "C file"
-            raise hwdesc.Error(f"`{one}` is not a {kind} of unicox's, so it isn't replaced")
+            raise hwdesc.Error(f"`{one}` is a {kind} that unicox didn't write, so it isn't replaced")
 
 
 def make_identifiers(names: Iterable[str]) -> list[str]:

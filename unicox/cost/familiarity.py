@@ -42,7 +42,7 @@ def explain_distance(seen: np.ndarray, tokens: Tokens) -> str | None:
         return None
     at = int(gaps.argmax())
     name, own, other = columns[at].removeprefix("hardware."), 2 ** row[at] - 1, 2 ** nearest[at] - 1
-    return f"its `{name}` is {own:.3g}, and that of the nearest is {other:.3g}"
+    return f"its feature `{name}` is {own:.3g}, against {other:.3g} on the most similar one"
 
 
 def _find_gaps(seen: np.ndarray, row: np.ndarray, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -46,11 +46,11 @@ def predict_costs(model: Model, summaries: Sequence[Summary]) -> np.ndarray:
     try:
         costs = np.array(answer, float)
     except (TypeError, ValueError):
-        raise Error(f"{promise}, not a {type(answer).__name__} of something else") from None
+        raise Error(f"{promise}, but gave a {type(answer).__name__} that doesn't hold numbers") from None
     if costs.shape not in ((len(summaries),), (len(summaries), 1)):
-        raise Error(f"{promise}, but gave the shape {list(costs.shape)} for {len(summaries)}")
+        raise Error(f"{promise}, but gave the shape {list(costs.shape)} for {len(summaries)} summaries")
     if (bad := costs[~(np.isfinite(costs) & (costs > 0))]).size:
-        raise Error(f"{promise}, not {bad[0]}; of a logarithm or a score, take `exp`")
+        raise Error(f"{promise}, not {bad[0]}; if it predicts a logarithm or a score, return `exp` of that")
     return costs.ravel()
 
 

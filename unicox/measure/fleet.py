@@ -108,7 +108,7 @@ class Fleet(Site):
                 _log.warning(f"waiting for a device of key `{self._key}`")
             time.sleep(0.2)
         raise hwdesc.Error(
-            f"no device of key `{self._key}` was to be had for {SECONDS_TO_WAIT:.0f} s; "
+            f"no device of key `{self._key}` became free within {SECONDS_TO_WAIT:.0f} s; "
             "finished trials are stored"
         )
 

@@ -22,7 +22,7 @@ PROGRAM = "{program}"  # stands for the program's path in a runner's arguments
 _SECONDS_TO_LINK = 300
 _SECONDS_TO_EXIT = 2  # after the last record, since a simulator or a serial line may never end by itself
 _WORKSPACE = re.compile(r"call ptr %[\w.]+\(i32 \d+, i32 [^,]+, i64 (\d+), i32 \d+, i32 \d+\)")
-_HINT = "the runner must run the program and pass on all that it prints; see docs/runners.md"
+_HINT = "the runner must run the program and pass on all that it prints; see docs/verify.md"
 
 T = TypeVar("T")
 

@@ -275,12 +275,16 @@ class _Fitter:
             max(operand.values.low, -operand.dtype.largest),
             min(operand.values.high, operand.dtype.largest),
         )
-        start = float(np.clip(0, low, max(high - 2, low)))
+        # Three values probe the side. Those of a float lie closer where its range is short, such as 0 to 1.
+        gap = 2.0 ** np.floor(np.log2(np.clip((high - low) / 4, _TINY, 1))) if operand.dtype.is_float else 1
+        least = np.ceil(low / gap) * gap
+        start = float(np.clip(0, least, max(np.floor(high / gap - 2) * gap, least)))
         numbers = {own: _to_number(np.zeros(3), one) for own, one in self.finish.operands.items()}
-        numbers[name] = _to_number(start + np.arange(3), operand)
+        numbers[name] = _to_number(start + gap * np.arange(3), operand)
         first, second, third = Scaling((), numbers).find_side(self.finish.steps[at])
-        if (slope := second - first) == 0 or third - second != slope:
+        if second == first or third - second != second - first:
             return None
+        slope = (second - first) / gap
         intercept = first - slope * start
         return _Knob(name, slope, intercept, *sorted(slope * end + intercept for end in (low, high)))
 

@@ -50,11 +50,11 @@ def _explain(space: Space, layer: "_Layer | None", nodes: Sequence[Node], mode: 
     if layer and mode == "exact" and (nearest := _restate(layer, nodes, space.chip, is_exact=False)):
         share = format_share(nearest.off_by_one)
         return (
-            "its sums can't leave the unit, which has no numbers that requantize them exactly; "
-            f"`--requantize unit` takes the nearest, with {share} of values one step off"
+            "the unit can't store its raw sums, and can't requantize them exactly; "
+            f"`--requantize unit` would use it, with {share} of values one step off"
         )
     if layer and not any(layer.list_fits(space.chip, is_exact=False)):
-        return f"{space.explain()}; no numbers of the unit's come within one step of its scales"
+        return f"{space.explain()}; the unit can't requantize this layer even to within one step"
     return space.explain()
 
 

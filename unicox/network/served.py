@@ -182,9 +182,10 @@ def explain_unserved(group: Sequence[Node], arrays: Mapping[str, np.ndarray], ch
     alike = {instr.name for instr in computing if instr.does.combiner == combiner}
     if not alike and not node.product:
         return f"no instruction {OPERATIONS[combiner]}"
-    is_move = combiner == "=" and not typed.operators_in(node.value) and len(node.loads) < 2
+    is_gather = isinstance(node.value, Load) and not node.value.is_table  # its subscripts may have operators
+    is_move = combiner == "=" and (is_gather or not typed.operators_in(node.value)) and len(node.loads) < 2
     if is_move and alike and all(chip.instrs[name].placed for name in alike):
-        return "it only moves values, and gains nothing by a way through the unit's memories"
+        return "it only moves values, which is faster on the processor"
     if not node.sources or (served := describe(group, arrays, chip)) is None:
         return "no instruction can describe its expression or types"
     verdicts = [one for one in hwdesc.detect(served.workload, chip) if one.instr in alike or node.product]

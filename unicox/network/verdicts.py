@@ -27,7 +27,7 @@ def judge_operators(graph: Graph, chip: hwdesc.Chip) -> list[Judged]:
             continue
         main = next((node for node in group.nodes if node.product), group.nodes[0])
         verdicts = hwdesc.detect(group.workload, chip) if isinstance(group, Served) else []
-        usual = None if verdicts else "it transforms tiles for a product"
+        usual = None if verdicts else "it is a Winograd transform around a product"
         name = main.origins[0].name if main.origins else "copy"
         found.append(Judged(name, verdicts, reasons.get(main.name, usual)))
     return found

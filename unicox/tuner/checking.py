@@ -64,9 +64,9 @@ def explain_failure(chip: Chip, history: History) -> hwdesc.Error:
     else:
         is_to_blame = bool(suspects)
     if is_to_blame:
-        return history.failure("`unicox verify` holds each `emit` against its `does`")
+        return history.failure("`unicox verify` tests whether each `emit` computes its `does`")
     if chip.tools and not any(map(is_unbuilt, history.trials)):
-        return history.failure("check the chip's `compiler` and `runner`; see docs/runners.md")
+        return history.failure("check the chip's `compiler` and `runner`; see docs/verify.md")
     return history.failure("the fault is in unicox's own code generator; please report it, with the workload")
 
 

@@ -33,10 +33,10 @@ def emit(candidate: Candidate, chip: Chip) -> tuple[Built, Instr | None]:
     is_whole = all(dimension.extent >= dimension.tile for dimension in lanes)
     if not (instr and instr.emit and is_whole) or assembly.uses(built.assembly, instr, chip.target):
         return built, instr
-    lack = f"the kernel for `{workload.name}` was built with `{instr.name}`, but its assembly lacks that"
+    lack = f"the kernel for `{workload.name}` was built with `{instr.name}`, which its assembly lacks"
     if workload.operation is workload.statements[-1]:
         raise hwdesc.Error(lack)
-    _log.warning(f"{lack}: the later statements may give the same whatever it computes")
+    _log.warning(f"{lack}: LLVM may have dropped it because the output doesn't depend on it")
     return built, None
 
 

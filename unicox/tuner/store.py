@@ -237,7 +237,7 @@ def _connect(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
             yield connection
     except sqlite3.Error as error:
         is_torn = getattr(error, "sqlite_errorname", None) == "SQLITE_READONLY_ROLLBACK"
-        cause = "a run was killed while it wrote there, which the next `tune` mends" if is_torn else error
+        cause = "a run was killed while writing to it; the next `tune` repairs that" if is_torn else error
         raise hwdesc.Error(f"can't use store `{path}`: {cause}") from None
 
 

@@ -77,7 +77,7 @@ def test_a_name_that_promises_another_format_is_refused(program, line, words):
 
 def test_a_users_header_is_found_first(program):
     Path("dense.h").write_text("int mine;")
-    assert "not a header of unicox's" in program("tune dense.yaml -o .").err
+    assert "a header that unicox didn't write" in program("tune dense.yaml -o .").err
     assert Path("dense.h").read_text() == "int mine;"
 
 

@@ -113,7 +113,7 @@ class Answering:
         (Answering(lambda summaries: [1.0] * (len(summaries) + 1)), "but gave the shape"),
         (Answering(lambda summaries: [-1.0] * len(summaries)), "positive cost for each summary, not -1"),
         (Answering(lambda summaries: [np.nan] * len(summaries)), "not nan"),
-        (Answering(lambda summaries: ["fast"] * len(summaries)), "a list of something else"),
+        (Answering(lambda summaries: ["fast"] * len(summaries)), "a list that doesn't hold numbers"),
         (len, "an object with `predict"),
     ],
 )

@@ -140,7 +140,7 @@ def test_losing_the_last_device_keeps_the_trials(lab, tmp_path, monkeypatch):
             monkeypatch.setattr(fleet, "SECONDS_TO_WAIT", 0.1)
             os.killpg(lab.processes[1], signal.SIGKILL)
 
-    with pytest.raises(hwdesc.Error, match="no device of key `board` was to be had"):
+    with pytest.raises(hwdesc.Error, match="no device of key `board` became free"):
         unicox.tune(DENSE, accelerator(tmp_path, dot=""), trials=4, progress=progress, **lab.options)
     assert lab.rows("SELECT error FROM trials") == [(None,)] * 2
 

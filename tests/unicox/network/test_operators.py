@@ -26,8 +26,8 @@ LEFT_OUT = (
 REFUSED = {
     "training_dropout(_default)?(_mask)?$": "training mode",
     "equal_string": "type object, which is not supported",
-    "with_argmax": "nothing supported gives",
-    "downsample_scales_.*_align_corners": "needs a whole length",
+    "with_argmax": "no supported operator produces",
+    "downsample_scales_.*_align_corners": "needs a whole number",
     "scatter.*_mean": "mean",
     "negative_pad_axes": "Expected:int64",
 }

@@ -91,12 +91,12 @@ def test_the_nearest_numbers_are_one_step_off_as_often_as_is_said(name, tmp_path
 def test_by_default_an_inexact_unit_is_not_used_and_the_row_says_what_would_help(tmp_path):
     row, errors = both(*dense(SCALES), unit("narrow", tmp_path))
     assert row.instr is None and row.off_by_one is None and not errors.any()
-    assert "`--requantize unit` takes the nearest, with 0." in row.reason
+    assert "`--requantize unit` would use it, with 0." in row.reason
 
 
 def test_numbers_that_are_two_steps_off_are_never_taken(tmp_path):
     row, errors = both(*dense([0.0041]), unit("shift", tmp_path), requantize="unit")
-    assert row.instr is None and not errors.any() and "come within one step" in row.reason
+    assert row.instr is None and not errors.any() and "even to within one step" in row.reason
     row, errors = both(*dense([0.11 / 0.02 / 1024]), unit("shift", tmp_path), requantize="unit")
     assert row.instr == "engine" and np.abs(errors).max() <= 1
 

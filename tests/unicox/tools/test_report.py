@@ -291,7 +291,7 @@ def test_a_store_torn_by_a_killed_run_is_left_for_tune():
         for suffix in "", "-journal":
             shutil.copy(f"store.db{suffix}", f"torn.db{suffix}")
     answer = call("--store", "torn.db", "--json")
-    assert answer.exit_code == 1 and "the next `tune` mends" in answer.stderr
+    assert answer.exit_code == 1 and "the next `tune` repairs" in answer.stderr
     assert Path("torn.db-journal").exists()
 
 

@@ -122,4 +122,4 @@ def refuse(name: str, caller: str = "an `emit`") -> Error:
         "write `.o` or `.s` instead, which LLVM compiles; for `.c`, give `--hw` a file whose `emit`s are C "
         "calls or `asm`, or an empty one for plain C"
     )
-    return Error(Diagnostic(f"{caller} calls `{name}`, which C has no name for", hint=hint))
+    return Error(Diagnostic(f"{caller} calls `{name}`, which has no equivalent in C", hint=hint))

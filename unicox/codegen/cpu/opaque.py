@@ -59,5 +59,7 @@ def _check_alone(function: Any) -> None:
     if packed := [call for call in calls if call.op.name == "tirx.tvm_call_packed"]:
         message = f"the model can't be exported: it calls `{packed[0].args[0].value}` in TVM's runtime"
         raise Error(
-            Diagnostic(message, hint="sorts and `TopK` do; leave them to your program, or use `save`")
+            Diagnostic(
+                message, hint="sorting and `TopK` need that runtime; do them in your program, or use `save`"
+            )
         )

@@ -141,7 +141,7 @@ def _split_columns(
         raise Error(mistake(path, lines[0], f"the table has more than {MOST_COLUMNS} columns"))
     width = max(places.values(), default=0) + 1
     if not places.keys() >= set(_REQUIRED):
-        raise Error(mistake(path, lines[0], "the header's quotes hide `chip` or `time`"))
+        raise Error(mistake(path, lines[0], "`chip` or `time` is inside a quoted cell of the header"))
     for line, row in zip(lines[1:], rows, strict=True):
         if len(row) < width or any(row[width:]):
             hint = "quote a cell that holds the delimiter, and leave a failed variant's time empty"
@@ -162,7 +162,7 @@ def _has_decimal_commas(path: Path, lines: Sequence[int], times: Sequence[str], 
     if other and (usual or may_group):
         cell = min(commas, points, key=len)[0] if usual else marked[0]
         hint = "save the times with one decimal mark, and no thousands separator"
-        message = f"can't tell what the mark in the time {quote(cell)} means"
+        message = f"can't tell what the comma or point in the time {quote(cell)} means"
         raise Error(mistake(path, lines[times.index(cell)], message, hint))
     return bool(commas)
 

@@ -36,7 +36,9 @@ def require_network(model: object) -> Learned:
     """The model, if it can be adapted here."""
     if not isinstance(model, Learned) or model.kind not in networks.KINDS:
         hint = f"take one of the kind {' or '.join(networks.KINDS)}"
-        raise hwdesc.Error(Diagnostic("only a network can be adapted", hint=hint))
+        raise hwdesc.Error(
+            Diagnostic("only a network can be adapted, not trees or the analytical model", hint=hint)
+        )
     training.import_descent()
     return model
 

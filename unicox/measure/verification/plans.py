@@ -120,7 +120,7 @@ def _choose_recipe(instr: Instr, chip: Chip) -> Recipe | Refusal:
     found = recipes.list_recipes(instr, chip)
     if isinstance(found, Refusal):
         return found
-    chosen: Recipe | Refusal = Refusal("route", "no test that meets the `assume`s shows its result")
+    chosen: Recipe | Refusal = Refusal("route", "its result can't be read back without breaking an `assume`")
     most = 0
     for recipe in sorted(found, key=lambda recipe: not recipes.is_lossless(recipe)):
         program = programs.lay_out(recipe, chip)

@@ -168,7 +168,9 @@ class _Writer:
                 if isinstance(where, Held):
                     alignment = placement.find_alignment(Memory(where.memory), where.dtype, [instr])
                     if where.dtype.count_bytes(at) % alignment:
-                        raise _Unfit(f"a test would give `{instr.name}` a slot that it can't count")
+                        raise _Unfit(
+                            f"a test would give `{instr.name}` a slot that is not aligned as its `emit` needs"
+                        )
             for name, (where, at) in places.items():
                 if isinstance(where, Held) and at + instr.operand(name).size == where.size:
                     self.live.remove(where)

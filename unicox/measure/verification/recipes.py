@@ -76,12 +76,12 @@ def _list_recipes(instr: Instr, search: "_Search") -> list[Recipe] | Refusal:
     written = instr.written
     for operand in (*instr.inputs, *[written] * instr.reads_written):
         if operand.memory and not search.start(operand):
-            return _refuse(operand, "nothing sets such a tile there")
+            return _refuse(operand, "no instruction loads or fills such a tile")
     subject = _feed(instr, search.vary)
     assert subject
     before = search.vary(written) if written.memory else ()  # what it overwrites must not show either
     found = list(search.bring_out((*before, replace(subject, is_subject=True))))
-    return found or _refuse(written, "nothing brings such a tile from there to main memory")
+    return found or _refuse(written, "no instruction stores such a tile to main memory")
 
 
 def _refuse(operand: Operand, what: str) -> Refusal:

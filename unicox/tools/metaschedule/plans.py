@@ -110,17 +110,17 @@ def _obstacle(match: Match, block: DescribedBlock) -> str | None:
         for operand, fill in match.fills.items()
     )
     if match.placement:
-        return "needs `stage`, and no primitive assigns slots"
+        return "needs `stage`, but no schedule primitive allocates a unit's memory"
     if match.instr.windowed:
-        return "reads a window, which these plans don't lay out"
+        return "reads a window, which this search space doesn't support"
     if reason := forms.explain_omission(match.instr):
         return f"has no intrinsic: {reason}"
     if accesses.keys() != {operand.name for operand in match.instr.inputs}:
         return "has an operand that no tensor feeds"
     if any(match.binding.offsets.values()) or match.binding.correction:
-        return "needs `shift`, and no primitive adds its correction"
+        return "needs `shift`, but no schedule primitive corrects the sum for that"
     if not set(accesses.values()) <= set(operation.reads):
-        return "needs a number for an operand, and no primitive supplies one"
+        return "needs a number for an operand, but no schedule primitive supplies one"
     if not all(dimension.axes for dimension in match.dimensions):
         return "has lanes that no loop feeds"
     if padded and not (zeros and operation.combiner == "+="):

@@ -31,7 +31,7 @@ def probe(chip: Chip, seconds: float) -> Chip:
         try:
             return child.call(_measure, chip, seconds, limit=_SECONDS_TO_BUILD + seconds)
         except worker.Failure as failure:
-            hint = "hint: `unicox verify` holds each `emit` against its `does`"
+            hint = "hint: `unicox verify` tests whether each `emit` computes its `does`"
             raise hwdesc.Error(f"the probe of `{chip.name}` {failure}\n    {hint}") from None
 
 

@@ -192,8 +192,8 @@ def draw_absolute(section: Section, pairs: Sequence[Pair]) -> Markup:
 
 
 def draw_relative(section: Section, pairs: Sequence[Pair]) -> Markup:
-    x = Axis.around("predicted, over the layer's least", (pair.predicted for pair in pairs), 1.01)
-    y = Axis.around("measured, over the layer's least", (pair.measured for pair in pairs), 1.03)
+    x = Axis.around("predicted, relative to the layer's best", (pair.predicted for pair in pairs), 1.01)
+    y = Axis.around("measured, relative to the layer's best", (pair.measured for pair in pairs), 1.03)
     return _draw_scatter(section, pairs, units.Unit("times the least", 1), x, y)
 
 

@@ -139,7 +139,7 @@ def test_refusals_write_nothing():
     with pytest.raises(hwdesc.Error, match=r"(?s)`vp\w+` calls `llvm\.x86\..*write `\.o`"):
         kernel.export("dense.c")
     Path("driver.c").write_text(BODY)
-    with pytest.raises(hwdesc.Error, match="not a C file of unicox's"):
+    with pytest.raises(hwdesc.Error, match="a C file that unicox didn't write"):
         kernel.export("driver.c")
     assert [path.read_text() for path in Path().glob("*.[ch]")] == [BODY]
 

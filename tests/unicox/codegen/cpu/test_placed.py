@@ -199,4 +199,4 @@ def test_a_wrong_emit_fails(tmp_path, fault):
 def test_what_has_no_route_is_only_compiled(tmp_path):
     results = {result.instr: result for result in verify([device("plain", tmp_path, without("store"))])}
     assert {result.status for result in results.values()} == {"compiled"}
-    assert "nothing brings such a tile from there" in results["product"].note
+    assert "no instruction stores such a tile" in results["product"].note

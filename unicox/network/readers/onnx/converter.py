@@ -70,7 +70,7 @@ class Context:
         if len(shape_of(parameter)) != 1 or shape_of(parameter) == (1,):
             return parameter
         if not -rank <= axis < rank:
-            raise hwdesc.Error(f"its axis {axis} is none of a tensor of rank {rank}")
+            raise hwdesc.Error(f"its axis {axis} is out of range for a tensor of rank {rank}")
         return self.builder.normalize(op.reshape(parameter, [-1] + [1] * (rank - 1 - axis % rank)))
 
     def take(self, data: Value, indices: np.ndarray, axis: int) -> Value:

@@ -66,7 +66,7 @@ def _read_array(tensor: onnx.TensorProto) -> np.ndarray:
 
 def _to_expression(value: Any) -> Any:
     if containers.is_container(value):
-        raise hwdesc.Error("an output must be a tensor, and no sequence or empty optional")
+        raise hwdesc.Error("an output must be a tensor, not a sequence or an empty optional")
     if isinstance(value, np.ndarray) and value.dtype.name not in TYPES:
         raise hwdesc.Error(f"the type {value.dtype.name} is not supported")
     if isinstance(value, np.ndarray):
@@ -113,7 +113,7 @@ class _Importer:
 
     def value(self, name: str, reader: str) -> Any:
         if name not in self.values:
-            raise hwdesc.Error(f"{reader} needs `{name}`, which nothing supported gives")
+            raise hwdesc.Error(f"{reader} needs `{name}`, which no supported operator produces")
         return self.values[name]
 
     def add(self, node: onnx.NodeProto, origin: Origin) -> None:
@@ -134,7 +134,7 @@ class _Importer:
         if operator := containers.OPERATORS.get(node.op_type):
             return [operator(partial(self.apply, origin), _read_attributes(node), *given)]
         if any(map(containers.is_container, given)):
-            raise hwdesc.Error("it takes tensors, and no sequence or empty optional")
+            raise hwdesc.Error("it takes tensors, not a sequence or an empty optional")
         at = operators.TYPE_ONLY_INPUT.get(node.op_type)
         if at is not None and not isinstance(given[at], np.ndarray):
             given = [*given[:at], np.broadcast_to(np.zeros((), dtype_of(given[at])), shape_of(given[at]))]

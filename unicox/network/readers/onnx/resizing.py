@@ -109,7 +109,9 @@ def _coordinates(how: str, extent: int, size: int, ratio: np.float32, crop: Sequ
     at, (low, high) = np.arange(size, dtype=np.float32), np.array(crop, np.float32)
     centres = (at + 0.5) / ratio
     if how in ("align_corners", _CROP) and abs(ratio * extent - size) > 1e-6 * size:
-        raise hwdesc.Error(f"`{how}` needs a whole length, and {extent} becomes {ratio * extent:g}")
+        raise hwdesc.Error(
+            f"`{how}` needs a whole number as the new length, and {extent} becomes {ratio * extent:g}"
+        )
     match how:
         case "pytorch_half_pixel" | "align_corners" if size == 1:
             return at

@@ -30,7 +30,7 @@ def _sample(ctx: Context, attributes: Attributes, x: Value, grid: Value) -> Valu
     mode = attributes.get("mode", "linear").removeprefix("bi")
     padding, corners = attributes.get("padding_mode", "zeros"), attributes.get("align_corners", 0)
     if mode not in _OFFSETS or padding not in ("zeros", "border", "reflection"):
-        raise hwdesc.Error(f"`{mode}` with `{padding}` is no way to sample")
+        raise hwdesc.Error(f"`{mode}` with `{padding}` is not a supported sampling mode")
     (batch, channels, *extents), points, rank = shape_of(x), shape_of(grid)[1:-1], shape_of(grid)[-1]
     real = dtype_of(x) if "float" in dtype_of(x) else "float32"
     places, weights, insides = [], [], []

@@ -14,7 +14,7 @@ _UNDER_A_HALF = float(np.nextafter(np.float32(0.5), 0))  # adding it and truncat
 def _quantize(operation: Operation) -> Value:
     x, result = operation.take(0, F32, I8, U8, I16, I32), operation.result
     if result.dtype not in (I8, U8, I16, I32) or (x.dtype, result.dtype) == (F32, I32):
-        raise hwdesc.Error(f"it can't make {result.type_name} of {x.dtype.long_name}")
+        raise hwdesc.Error(f"it can't make {result.type_name} from {x.dtype.long_name}")
     if x.dtype == F32:
         steps = (x / result.scale).clamp(
             *(end - result.zero for end in (result.dtype.lowest, result.dtype.largest))

@@ -83,7 +83,7 @@ def rescale(value: Value, multiplier: Multiplier) -> Value:
 def scale_argument(value: Value, real: float, bits: int) -> tuple[Value, int]:
     """A small integer times a factor above 1, as a Q`bits`, and the largest integer that this holds for."""
     if not real > 1:
-        raise hwdesc.Error(f"its input has steps of {real / 2 ** (31 - bits):.3g}, which is too small")
+        raise hwdesc.Error(f"its input has the scale {real / 2 ** (31 - bits):.3g}, which is too small")
     significand, shift = map(int, quantize_multiplier(real))
     return multiply(value << shift, significand), (2**bits - 1) << 31 - bits >> shift
 

@@ -18,7 +18,7 @@ def _transpose(operation: Operation) -> Value:
     x = operation.take()
     order = [find_axis(axis, len(x.shape)) for axis in operation.take_numbers(1, len(x.shape))]
     if len(set(order)) < len(order):
-        raise hwdesc.Error(f"{order} is no order of axes")
+        raise hwdesc.Error(f"{order} is not a permutation of the axes")
     return x.transpose(order)
 
 
