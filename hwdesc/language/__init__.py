@@ -5,7 +5,7 @@ Resolving a target and compiling C are left to `machine`.
 A file passes through these stages, which `files` drives:
 
     text        bytes become characters with a line and a column
-    outline     characters become lines, nested by indentation
+    outline     characters become lines, nested by indentation, each starting with one of the `keywords`
     blocks      lines become the tree of `syntax`, each through `parser` and `grammar.lark`
     files       `use` and `param` fill a `namespace`, whose constants `scope` evaluates
     instrs      families expand; `statements` checks each `does`, `steps` and `values` each `emit`

@@ -45,6 +45,20 @@ class Quantity:
         return int(value) if self.whole else float(value)
 
 
+@dataclass(frozen=True)
+class Choice:
+    """A reader of one of a few words. `meanings` holds the value of each."""
+
+    meanings: Mapping[str, bool]
+
+    def __call__(self, attribute: syntax.Attribute, scope: Scope) -> bool:
+        text, location = word(attribute, scope)
+        if text not in self.meanings:
+            verb = "is" if len(self.meanings) > 1 else "takes"
+            raise mistake(f"`{attribute.name.text}` {verb} {listed(self.meanings)}, not `{text}`", location)
+        return self.meanings[text]
+
+
 SIZE = Quantity(_BYTES, "32 KiB", whole=True)
 WIDTH = Quantity(_BYTES, "64 B", whole=True)
 ALIGNMENT = Quantity(_BYTES, "32 B", whole=True, joint=" ")

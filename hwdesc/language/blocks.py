@@ -11,29 +11,13 @@ from typing import Any
 
 from hwdesc.errors import Diagnostic, Error, Location, suggest
 from hwdesc.language import syntax
+from hwdesc.language.keywords import LINES
 from hwdesc.language.outline import Line, outline
 from hwdesc.language.parser import HINTS, parse
-from hwdesc.language.report import Hopeless, Report, listed, mistake
+from hwdesc.language.report import Hopeless, Report, listed, mistake, reporting
 from hwdesc.language.text import Text
 
-_KEYWORDS = {
-    "file": ("use", "param", "instr", "memory", "counter", "chip"),
-    "instr": (
-        "each",
-        "any",
-        "needs",
-        "assume",
-        "does",
-        "emit",
-        "config",
-        "wait",
-        "enter",
-        "leave",
-        "threads",
-    ),
-    "chip": ("target", "has", "memory", "cost", "counter", "compiler", "runner"),
-}
-_CLAUSES = {syntax.Instr: _KEYWORDS["instr"], syntax.Chip: _KEYWORDS["chip"]}
+_CLAUSES = {syntax.Instr: LINES["instr"], syntax.Chip: LINES["chip"]}
 _WITH_OPERANDS = {"emit": syntax.Emit, "config": syntax.Config, "wait": syntax.Wait}
 _FIRST_WORDS = re.compile(r"(\w*)\s*(\w*)")
 
@@ -48,10 +32,25 @@ def declarations(text: Text) -> tuple[tuple[syntax.Declaration, ...], tuple[Diag
     return nodes, tuple(report.diagnostics)
 
 
+def find_rules(text: Text) -> dict[int, str]:
+    """The grammar's rule for each line, by the offset at which it applies. Raises any syntax errors."""
+    with reporting() as report:
+        blocks = _Blocks(text, report)
+        blocks.block(outline(text, report), "file")
+    return blocks.rules
+
+
+def split_body(line: Line) -> Line:
+    """What follows the line's keyword, as a line of its own."""
+    rest = line.code.removeprefix(line.keyword).lstrip()
+    return line._replace(code=rest, start=line.start + len(line.code) - len(rest))
+
+
 class _Blocks:
     def __init__(self, text: Text, report: Report) -> None:
         self.text = text
         self.report = report
+        self.rules: dict[int, str] = {}
 
     def block(self, lines: list[Line], parent: str) -> tuple[Any, ...]:
         nodes: list[Any] = []
@@ -61,7 +60,7 @@ class _Blocks:
                 nodes.append(self.clause(line, keyword, parent))
             except Error as error:
                 self.report.add(error)
-                broken = syntax.Broken(keyword if keyword in _KEYWORDS[parent] else None, name)
+                broken = syntax.Broken(keyword if keyword in LINES[parent] else None, name)
                 if broken.keyword is None and nodes and keyword in _CLAUSES.get(type(nodes[-1]), ()):
                     # Only its indentation is missing, so the block above doesn't lack the clause.
                     nodes[-1] = nodes[-1]._replace(clauses=(*nodes[-1].clauses, broken))
@@ -70,13 +69,13 @@ class _Blocks:
         return tuple(nodes)
 
     def clause(self, line: Line, keyword: str, parent: str) -> Any:
-        if keyword and keyword not in _KEYWORDS[parent]:
+        if keyword and keyword not in LINES[parent]:
             raise _misplaced(keyword, parent, self.text.locate(line.start))
         if not keyword:
             first = line.code[0]
             found = f"`{first}`" if first.isascii() and first.isprintable() else f"U+{ord(first):04X}"
             hint = HINTS.get(first)
-            message = f"expected {listed(_KEYWORDS[parent])}, found {found}"
+            message = f"expected {listed(LINES[parent])}, found {found}"
             raise mistake(message, self.text.locate(line.start), hint)
         if keyword == "does":
             return syntax.Does(self.body(line, keyword, self.statement), self.text.locate(line.start))
@@ -86,7 +85,7 @@ class _Blocks:
             return syntax.Around(keyword, self.body(line, keyword, self.step))
         if keyword in ("compiler", "runner"):
             return self.parsed("tool", line)
-        node = self.parsed(keyword, line, has_block=keyword in _KEYWORDS)
+        node = self.parsed(keyword, line, has_block=keyword in LINES)
         if keyword == "instr":
             return node._replace(clauses=self.block(line.children, keyword), characters=line.characters)
         if keyword == "chip":
@@ -96,8 +95,7 @@ class _Blocks:
     def body(self, line: Line, keyword: str, read: Callable[[Line], Any]) -> tuple[Any, ...]:
         if line.flaw:
             raise line.flaw
-        if rest := line.code.removeprefix(keyword).lstrip():
-            inline = line._replace(code=rest, start=line.start + len(line.code) - len(rest))
+        if (inline := split_body(line)).code:
             return self.lines([inline], read)
         if not line.children:
             noun = "statement" if keyword == "does" else "step"
@@ -130,6 +128,7 @@ class _Blocks:
     def parsed(self, rule: str, line: Line, has_block: bool = False) -> Any:
         if line.flaw:
             raise line.flaw
+        self.rules[line.start] = rule
         node = parse(rule, line.code, lambda offset: self.text.locate(line.start + offset))
         if line.children and not has_block:
             message = "this line is indented, but the line above opens no block"
@@ -145,9 +144,9 @@ def _first_words(line: Line) -> tuple[str, str]:
 
 
 def _misplaced(word: str, parent: str, location: Location) -> Error:
-    for home, keywords in _KEYWORDS.items():
+    for home, keywords in LINES.items():
         if word in keywords:
             place = "at the top of a file, not indented" if home == "file" else f"indented under `{home}`"
             return mistake(f"`{word}` belongs {place}", location)
-    hint = suggest(word[:40], _KEYWORDS[parent]) or f"expected {listed(_KEYWORDS[parent])}"
+    hint = suggest(word[:40], LINES[parent]) or f"expected {listed(LINES[parent])}"
     return mistake(f"unknown {'declaration' if parent == 'file' else 'clause'} `{word[:40]}`", location, hint)

@@ -18,13 +18,6 @@ from hwdesc.model import emit
 from hwdesc.model.chip import ChipDeclaration, Cost, Counter, Instr, Memory, Target, Tool, Tools
 
 
-def _per_core(attribute: syntax.Attribute, scope: Scope) -> bool:
-    owner = attributes.word(attribute, scope)
-    if owner.text not in ("core", "chip"):
-        raise mistake(f"`per` is `core` or `chip`, not `{owner.text}`", owner.location)
-    return owner.text == "core"
-
-
 def _scope(attribute: syntax.Attribute, scope: Scope) -> str:
     name, value, _ = attribute
     if not isinstance(value, syntax.String) or not re.fullmatch(r"\w+(\.\w+)*", value.text, re.ASCII):
@@ -42,13 +35,6 @@ def _base(attribute: syntax.Attribute, scope: Scope) -> syntax.Name | int:
     return address
 
 
-def _is_ordered(attribute: syntax.Attribute, scope: Scope) -> bool:
-    keeper = attributes.word(attribute, scope)
-    if keeper.text not in ("unit", "compiler"):
-        raise mistake(f"`order` is `unit` or `compiler`, not `{keeper.text}`", keeper.location)
-    return keeper.text == "unit"
-
-
 def _section(attribute: syntax.Attribute, scope: Scope) -> str:
     name, value, _ = attribute
     if not isinstance(value, syntax.String) or not re.fullmatch(r"\.?[A-Za-z_][\w.]*", value.text, re.ASCII):
@@ -56,13 +42,6 @@ def _section(attribute: syntax.Attribute, scope: Scope) -> str:
             "`section` takes the name of a linker section", name.location, 'as in `section = ".tcm"`'
         )
     return value.text
-
-
-def _holds_weights(attribute: syntax.Attribute, scope: Scope) -> bool:
-    contents = attributes.word(attribute, scope)
-    if contents.text != "weights":
-        raise mistake(f"`holds` takes `weights`, not `{contents.text}`", contents.location)
-    return True
 
 
 _CHIP: dict[str, Reader] = {
@@ -81,16 +60,17 @@ _MEMORY: dict[str, Reader] = {
     "width": attributes.WIDTH,
     "bandwidth": attributes.BANDWIDTH,
     "latency": attributes.LATENCY,
-    "per": _per_core,
+    "per": attributes.Choice({"core": True, "chip": False}),
     "from": attributes.word,
     "scope": _scope,
     "base": _base,
-    "order": _is_ordered,
+    "order": attributes.Choice({"unit": True, "compiler": False}),
     "section": _section,
-    "holds": _holds_weights,
+    "holds": attributes.Choice({"weights": True}),
     "energy": attributes.ENERGY_OF_A_BYTE,
     "area": attributes.AREA,
 }
+ATTRIBUTES = {"chip": _CHIP, "cost": _COST, "memory": _MEMORY}  # by the keyword of their line
 
 
 def define_memory(node: syntax.Memory, table: Table[DeclaredMemory], scope: Scope, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, get_args
 
@@ -14,7 +14,7 @@ from hwdesc.language.text import read_bytes, read_text
 from hwdesc.model.chip import Body, Source
 
 LIBRARY = Path(__file__).resolve().parents[2] / "intrinsics"
-_SHELVES = (LIBRARY / "isa", LIBRARY / "chips")
+SHELVES = (LIBRARY / "isa", LIBRARY / "chips")
 
 
 class _File(NamedTuple):
@@ -27,11 +27,20 @@ class _File(NamedTuple):
 
 
 class Reading:
-    """The files of one description. `settings` override params in whichever file, and any `with`."""
+    """The files of one description. `settings` override params in whichever file, and any `with`.
 
-    def __init__(self, report: Report, settings: Mapping[str, int] | None = None) -> None:
+    `unsaved` holds an editor's contents of `.hw` files, by their real paths.
+    """
+
+    def __init__(
+        self,
+        report: Report,
+        settings: Mapping[str, int] | None = None,
+        unsaved: Mapping[str, bytes] | None = None,
+    ) -> None:
         self.report = report
         self._settings = settings or {}
+        self._unsaved = unsaved or {}
         self._files: dict[str, _File] = {}
         self._sources: dict[str, Source] = {}
         self._open: dict[str, str] = {}  # the files that are being read, outermost first, with their names
@@ -41,7 +50,7 @@ class Reading:
         if key in self._files:
             return self._again(self._files[key], path, overrides, used_at)
         self._admit(key, path, used_at)
-        declarations, syntax_errors = blocks.declarations(read_text(path))
+        declarations, syntax_errors = blocks.declarations(read_text(path, self._unsaved.get(key)))
         if syntax_errors:
             self.report.add(Error(*syntax_errors))
         file = _File(Namespace(self.report), set(), set(), used_at)
@@ -108,7 +117,7 @@ class Reading:
         file.names.params.define(name, value, location)
 
     def _use(self, node: syntax.Use, names: Namespace, folder: Path, included: set[Namespace]) -> None:
-        path, location = _found(node.file, folder), node.file.location
+        path, location = _require_file(node.file, folder, self._unsaved), node.file.location
         key = os.path.realpath(path)
         if path.suffix == ".c":
             names.sources[key] = self._source(node, key, path)
@@ -183,13 +192,18 @@ def _body(word: syntax.Name) -> Body:
     raise mistake(f"a C file is for the `model` or the `device`, not `{word.text}`", word.location)
 
 
-def _found(file: syntax.String, folder: Path) -> Path:
+def find_file(name: str, folder: Path, unsaved: Container[str]) -> Path | None:
+    """What `use` means by a name in a file of this folder."""
+    paths = (place / name for place in (folder, *SHELVES))
+    return next((path for path in paths if os.path.isfile(path) or os.path.realpath(path) in unsaved), None)
+
+
+def _require_file(file: syntax.String, folder: Path, unsaved: Container[str]) -> Path:
     name, location = file
     if not name.isprintable() or Path(name).suffix not in (".hw", ".c"):
         hint = 'as in `use "x86.hw"`'
         raise mistake(f"`use` takes a `.hw` or a `.c` file, not {name!r}", location, hint)
-    for place in (folder, *_SHELVES):
-        if os.path.isfile(place / name):
-            return place / name
-    nearby = [path.name for place in (folder, *_SHELVES) for path in place.glob(f"*{Path(name).suffix}")]
+    if found := find_file(name, folder, unsaved):
+        return found
+    nearby = [path.name for place in (folder, *SHELVES) for path in place.glob(f"*{Path(name).suffix}")]
     raise mistake(f"cannot find `{name}` beside this file or in the library", location, suggest(name, nearby))

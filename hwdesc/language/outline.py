@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hwdesc.errors import Error
-from hwdesc.language import limits
+from hwdesc.language import keywords, limits
 from hwdesc.language.report import Hopeless, Report, mistake
 from hwdesc.language.text import Text
 
@@ -18,10 +18,7 @@ _STRING_OR_COMMENT = re.compile(r'("[^"\n]*"?)|#.*')
 _NEXT_LINE = re.compile(r"^[^\S\n]*(?=\S)", re.MULTILINE)
 _LANDMARK = re.compile(r'"[^"\n]*"?|[()\[\]\n]')
 # No bracket can hold a keyword and then another word, so there a bracket was left open.
-_FRESH_START = re.compile(
-    r"[ \t]*(use|param|instr|memory|chip|each|needs|assume|does|emit|enter|leave|let|for"
-    r'|target|has|cost|counter|compiler|runner)[ \t]+[\w"]'
-)
+_FRESH_START = re.compile(rf'[ \t]*({"|".join(keywords.STARTS)})[ \t]+[\w"]')
 
 
 class Line(NamedTuple):
@@ -31,6 +28,11 @@ class Line(NamedTuple):
     start: int
     flaw: Error | None
     children: list["Line"]
+
+    @property
+    def keyword(self) -> str:
+        """Its first word, if it starts with one."""
+        return re.split(r"\W", self.code, maxsplit=1)[0]
 
     @property
     def characters(self) -> int:
@@ -57,13 +59,22 @@ def outline(text: Text, report: Report) -> list[Line]:
     return top
 
 
+def find_comments(text: Text) -> list[re.Match[str]]:
+    return [found for found in _STRING_OR_COMMENT.finditer(text.content) if not found[1]]
+
+
+def measure_width(characters: str) -> int:
+    """The columns that the start of a line takes."""
+    return len(characters.expandtabs(_TAB))
+
+
 def _lines(text: Text) -> Iterator[tuple[int, Line]]:
     code = _STRING_OR_COMMENT.sub(lambda found: found[1] or " " * len(found[0]), text.content)
     end = 0
     while margin := _NEXT_LINE.search(code, end):
         start = margin.end()
         end, flaw = _end_of_line(code, start, text)
-        yield len(margin[0].expandtabs(_TAB)), Line(code[start:end].rstrip(), start, flaw, [])
+        yield measure_width(margin[0]), Line(code[start:end].rstrip(), start, flaw, [])
 
 
 def _end_of_line(code: str, start: int, text: Text) -> tuple[int, Error | None]:

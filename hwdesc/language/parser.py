@@ -57,6 +57,11 @@ def parse(rule: str, code: str, locate: Locate) -> Any:
     return _Nodes(locate).build(tree)
 
 
+def list_tokens(rule: str, code: str) -> list[Token]:
+    """The tokens of a line that parses, punctuation included."""
+    return _lark().parse_interactive(code, start=rule).exhaust_lexer()
+
+
 @lru_cache(maxsize=1024)
 def _tree(rule: str, code: str) -> Tree:
     """Lines recur: instructions share a `does`, and chips an instruction set."""

@@ -11,7 +11,7 @@ from hwdesc.language.chips import check_placements, counter, hierarchy, link_bas
 from hwdesc.language.files import Reading
 from hwdesc.language.moves import add_moves
 from hwdesc.language.namespace import Namespace
-from hwdesc.language.report import reporting
+from hwdesc.language.report import Report, reporting
 from hwdesc.model.chip import Counter, Description, Instr, Source
 
 _Caller = TypeVar("_Caller", Instr, Counter)
@@ -24,12 +24,23 @@ def read(path: str | PathLike[str], params: Mapping[str, int] | None = None) -> 
     """
     with reporting() as report:
         names = Reading(report, params).file(Path(path), {}, Location(str(path)))
-        memories = hierarchy(names, report)
-        check_placements(names, report)
-        counts, linked = counter(names, report), link_bases(names, report)
-    instrs = {name: _add_bodies(instr, names) for name, instr in add_moves(linked, memories).items()}
-    counts = counts and _add_bodies(counts, names)
-    return Description(Path(path).stem, instrs, memories, names.chip, counts, names.params.sound)
+        description = _describe(Path(path).stem, names, report)
+    return description
+
+
+def survey(path: Path, unsaved: Mapping[str, bytes]) -> tuple[Description, tuple[Diagnostic, ...]]:
+    """The parts of a description that have no mistake, and the mistakes of the others.
+
+    `unsaved` holds an editor's contents of files, by their real paths.
+    """
+    description = Description(path.stem, {}, (), None)
+    try:
+        with reporting() as report:
+            names = Reading(report, unsaved=unsaved).file(path, {}, Location(str(path)))
+            description = _describe(path.stem, names, report)
+    except Error as error:
+        return description, error.diagnostics
+    return description, ()
 
 
 def read_all(paths: Iterable[str | PathLike[str]], name: str) -> Description:
@@ -48,11 +59,17 @@ def read_all(paths: Iterable[str | PathLike[str]], name: str) -> Description:
 
 def check(path: str | PathLike[str]) -> tuple[Diagnostic, ...]:
     """The mistakes in a file and in all that it uses; none if it is clean."""
-    try:
-        read(path)
-    except Error as error:
-        return error.diagnostics
-    return ()
+    return survey(Path(path), {})[1]
+
+
+def _describe(name: str, names: Namespace, report: Report) -> Description:
+    """The last checks, which need all files of the description."""
+    memories = hierarchy(names, report)
+    check_placements(names, report)
+    counts, linked = counter(names, report), link_bases(names, report)
+    instrs = {name: _add_bodies(instr, names) for name, instr in add_moves(linked, memories).items()}
+    counts = counts and _add_bodies(counts, names)
+    return Description(name, instrs, memories, names.chip, counts, names.params.sound)
 
 
 def _add_bodies(caller: _Caller, names: Namespace) -> _Caller:

@@ -16,6 +16,7 @@ from hwdesc.model.expr import Apply, Cast, Combiner, Expr, Load, Number, Stateme
 from hwdesc.model.tensors import Access, Affine, Tensor
 
 _FUNCTIONS = {**FUNCTIONS, "popcount": 1, "round": 1, "select": 3, **dict.fromkeys(expr.FIXED_POINT, 2)}
+STATEMENT_FUNCTIONS = (*_FUNCTIONS, "saturate")
 
 
 class Array(Protocol):
@@ -269,8 +270,8 @@ class Equation:
         if self._scope.is_type(node.function):
             expect_arguments(node, 1)
             return Cast(self._scope.dtype(node.function, node.location), arguments[0])
-        hint = suggest(node.function, [*_FUNCTIONS, "saturate"]) or type_hint(node.function)
-        advice = f"a statement has {listed([*_FUNCTIONS, 'saturate'])}, and casts such as `i16(x)`"
+        hint = suggest(node.function, STATEMENT_FUNCTIONS) or type_hint(node.function)
+        advice = f"a statement has {listed(STATEMENT_FUNCTIONS)}, and casts such as `i16(x)`"
         raise mistake(f"unknown function `{node.function}`", node.location, hint or advice)
 
     def _apply(self, operator: str, arguments: tuple[Expr, ...], location: Location) -> Expr:

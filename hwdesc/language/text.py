@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cached_property
+from io import BytesIO
 from itertools import accumulate
 from pathlib import Path
 
@@ -35,9 +36,10 @@ class Text:
         return Location(self.file, row + 1, offset - self._starts[row] + 1, self._lines[row])
 
 
-def read_bytes(path: Path, limit: int, blame: Location) -> bytes:
+def read_bytes(path: Path, limit: int, blame: Location, unsaved: bytes | None = None) -> bytes:
+    """`unsaved` is what an editor holds in place of the file."""
     try:
-        with path.open("rb") as file:
+        with path.open("rb") if unsaved is None else BytesIO(unsaved) as file:
             content = file.read(limit + 1)
     except OSError as error:
         raise mistake(f"cannot read `{path}`: {error.strerror}", blame) from None
@@ -46,8 +48,8 @@ def read_bytes(path: Path, limit: int, blame: Location) -> bytes:
     return content
 
 
-def read_text(path: Path) -> Text:
-    content = read_bytes(path, limits.FILE_BYTES, Location(str(path)))
+def read_text(path: Path, unsaved: bytes | None = None) -> Text:
+    content = read_bytes(path, limits.FILE_BYTES, Location(str(path)), unsaved)
     try:
         text = Text.from_string(content.decode("utf-8-sig"), str(path))
     except UnicodeDecodeError as error:

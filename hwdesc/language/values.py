@@ -21,6 +21,7 @@ from hwdesc.model.emit import Vector
 
 _T = TypeVar("_T")
 _BUILT_IN = (*FUNCTIONS, "splat", "bitcast", "addr", "stride", "slot", "base")
+STEP_FUNCTIONS = (*_BUILT_IN, "asm")
 
 
 class Values(NamedTuple):

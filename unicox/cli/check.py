@@ -12,14 +12,13 @@ from hwdesc import language
 from hwdesc.errors import Diagnostic
 from unicox.cli import arguments, output
 
+Paths = Annotated[list[str], typer.Argument(metavar="FILE...", help=".hw files, or folders of them.")]
 
-def check(
-    paths: Annotated[list[str], typer.Argument(metavar="FILE...", help=".hw files, or folders of them.")],
-    as_json: arguments.Json = False,
-) -> None:
+
+def check(paths: Paths, as_json: arguments.Json = False) -> None:
     """Report the mistakes in .hw files."""
     with output.report_errors(as_json, rows=[]):
-        files = list(dict.fromkeys(file for path in paths for file in _find_files(path)))
+        files = find_files(paths)
     found: dict[object, Diagnostic] = {}
     for file in files:
         for diagnostic in hwdesc.check(_canonical_path(file)):
@@ -34,7 +33,11 @@ def check(
         raise typer.Exit(output.FINDING)
 
 
-def _find_files(path: str) -> list[Path]:
+def find_files(paths: list[str]) -> list[Path]:
+    return list(dict.fromkeys(file for path in paths for file in _list_files(path)))
+
+
+def _list_files(path: str) -> list[Path]:
     if not os.path.exists(path):
         raise output.BadCall(f"there is no file or folder `{path}`")
     if not os.path.isdir(path):

@@ -1,0 +1,3 @@
+from .formatting import format_file
+
+__all__ = ["format_file"]
