@@ -13,6 +13,7 @@ test: .venv/installed-dev
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/unicox format --check intrinsics examples dataset unicox
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 

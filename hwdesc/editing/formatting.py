@@ -16,7 +16,7 @@ from hwdesc.language.report import mistake
 from hwdesc.language.text import Text, read_text
 
 _TOP: Margins = ((0, 0),)
-_WIDEST_ALIGNED = 60  # columns of code; the comment of a wider row doesn't push its neighbours' along
+_WIDEST_ALIGNED = 60  # columns of code; a wider row doesn't push its neighbours' comments along
 
 
 def format_file(path: Path, unsaved: bytes | None = None) -> str:
@@ -62,10 +62,13 @@ def _split_paragraphs(rows: dict[int, Row]) -> list[list[Row]]:
     for number, row in sorted(rows.items()):
         last = paragraphs[-1]
         is_top = len(row.margins) == 1
-        if (last and number - 1 not in rows and not last[-1].opens_block) or (last and is_top and len(last[-1].margins) > 1):
+        if (last and number - 1 not in rows and not last[-1].opens_block) or (
+            last and is_top and len(last[-1].margins) > 1
+        ):
             paragraphs.append([])
         elif is_top and row.opens_block and row.code[0].isalpha():
-            end = max((at + 1 for at, one in enumerate(last) if one.code or one.continues_comment), default=0)
+            taken = [at for at, one in enumerate(last, 1) if one.code or one.continues_comment]
+            end = max(taken, default=0)
             paragraphs[-1:] = last[:end], last[end:]  # the comments just above a block belong to it
         paragraphs[-1].append(row)
     return [paragraph for paragraph in paragraphs if paragraph]
@@ -76,7 +79,7 @@ def _format_rows(paragraph: list[Row]) -> Iterator[str]:
     column = 0
     for _, group in groupby(paragraph, lambda row: len(row.margins)):
         rows = list(group)
-        widest = max(len(row.code) * (bool(row.comment) and len(row.code) <= _WIDEST_ALIGNED) for row in rows)
+        widest = max((len(row.code) for row in rows if len(row.code) <= _WIDEST_ALIGNED), default=0)
         for row in rows:
             if row.code:
                 column = max(widest, len(row.code)) + 2

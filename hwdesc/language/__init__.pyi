@@ -1,6 +1,6 @@
 from .files import LIBRARY
 from .quoting import quote
-from .reading import check, read, read_all
+from .reading import check, read, read_all, survey
 from .workload_file import parse_workloads
 
-__all__ = ["LIBRARY", "check", "parse_workloads", "quote", "read", "read_all"]
+__all__ = ["LIBRARY", "check", "parse_workloads", "quote", "read", "read_all", "survey"]
