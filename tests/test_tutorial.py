@@ -1,41 +1,40 @@
 """Runs the tutorial's blocks as they are written, in order, in an empty folder."""
 
-import re
-import shlex
+import doctest
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from manual import ROOT, list_blocks
 
-import hwdesc
-from unicox.cli import main
-
-TUTORIAL = (Path(__file__).parents[1] / "docs" / "tutorial.md").read_text()
-BLOCKS = re.findall(r"^```(\w*)\n(.*?)^```", TUTORIAL, re.MULTILINE | re.DOTALL)
+BOARD_TOOLS = "arm-none-eabi-gcc", "qemu-system-arm"
 
 
-def test_the_tutorial(tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    printed = {}
-    for language, text in BLOCKS:
-        if language == "python":
-            exec(text, {})
-        elif not language:
+def test_the_tutorial(program, monkeypatch):
+    """`unicox` runs in this process, which spares each command TVM's import."""
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    statuses, printed = [], ""
+    for language, text in list_blocks("tutorial.md"):
+        if language == "hw":
             assert text in Path("npu.hw").read_text()
-        elif not text.startswith("unicox "):
-            subprocess.run(["sh", "-ec", text], check=True)
+        elif language == "python":
+            exec(text, {})
+        elif language == "console":
+            line, shown = text.removeprefix("$ unicox ").split("\n", 1)
+            answer = program(line)
+            statuses.append(answer.status)
+            flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+            assert doctest.OutputChecker().check_output(shown, answer.err + answer.out, flags), answer
+        elif text.startswith("unicox "):
+            for line in text.splitlines():
+                assert (answer := program(line.removeprefix("unicox "))).status == 0, answer.err
+        elif BOARD_TOOLS[0] in text and not all(map(shutil.which, BOARD_TOOLS)):
+            pytest.skip(f"the last step needs {', '.join(BOARD_TOOLS)}")
         else:
-            for line in text.splitlines():  # in this process, which spares each TVM's import
-                monkeypatch.setattr(sys, "argv", shlex.split(line))
-                with pytest.raises(SystemExit) as ended:
-                    main()
-                out, err = capfd.readouterr()
-                assert ended.value.code == 0, f"{line}\n{err}"
-                printed[sys.argv[1]] = printed.get(sys.argv[1], "") + out
-    assert "n < 8 parallel, k < 16 reduction" in printed["show"]
-    assert len(re.findall(r"(tile_matmul|sad) +native", printed["verify"])) == 2
-    assert re.search(r"distances +1 +sad", printed["tune"]) and re.search(
-        r"conv +1 +tile_matmul", printed["tune"]
-    )
-    assert list(hwdesc.load("board.hw").costs) == ["tile_matmul", "sad"]
+            printed = subprocess.check_output(["sh", "-ec", text], text=True, stdin=subprocess.DEVNULL, timeout=120)
+    assert statuses == [1, 0]  # `verify` catches the mistake, and `compile` passes
+    assert "array_store_scaled(&" in Path("net.c").read_text() and printed == "the scores are right\n"

@@ -1,56 +1,60 @@
-"""The table in `docs/library.md`. As a script, it shows the rows that are out of date.
+"""The tables in `docs/library.md`. As a script, it names the instructions that they lack.
 
     python tests/support/library_table.py --update [INSTR...]
 
-proves those and the named instructions on this machine, and writes the table. The other rows keep their
-proof, which may have taken another machine.
+proves those and the named instructions on this machine, and writes the tables. The other instructions keep
+their proof, which may have taken another machine.
 """
 
 import argparse
 import re
 from contextlib import closing
-from pathlib import Path
 
 import library_walk as walk
+from manual import DOCS, fill, format_table, split_page
 
-PAGE = Path(__file__).parents[2] / "docs" / "library.md"
+import hwdesc
+from hwdesc.machine.loader import library_chips
+
+PAGE = DOCS / "library.md"
 ADVICE = "docs/library.md is out of date: run `python tests/support/library_table.py --update`"
-
-_HEAD = "| Instruction | File | Operands | Does | Needs | Proof |\n| --- | --- | --- | --- | --- | --- |\n"
-_ROW = re.compile(r"^(\| `(\w+)` \|.*\|) (\w+) \|$", re.MULTILINE)
-
-
-def described(name):
-    """An instruction's row, but for its proof."""
-    instr = walk.INSTRS[name]
-    operands = (f"{operand.name}: {operand}" for operand in instr.operands)
-    assumed = (f", for {o.name} in {o.assumed.low}..{o.assumed.high}" for o in instr.operands if o.assumed)
-    cells = [
-        f"`{name}`",
-        walk.family(name),
-        f"`{', '.join(operands)}`" + ", or smaller" * bool(instr.sizes),
-        f"`{'; '.join(map(str, instr.statements))}`{''.join(assumed)}",
-        ", ".join(instr.needs),
-    ]
-    return f"| {' | '.join(cells)} |"
-
-
-def _parts():
-    before, after = PAGE.read_text().split(_HEAD)
-    table, _, rest = after.partition("\n\n")
-    return before, table, rest
 
 
 def proofs():
-    """The proof in each row that is current."""
-    rows = _ROW.findall(_parts()[1])
-    return {name: proof for row, name, proof in rows if name in walk.INSTRS and row == described(name)}
+    """The proof that the page claims for each of the library's instructions."""
+    rows = [line.strip("| ").split(" | ") for line in split_page(PAGE.read_text(), "instructions")[1].splitlines()]
+    claimed = {name: row[-1] for row in rows for name in re.findall(r"`(\w+)`", row[-2])}
+    return {name: proof for name, proof in claimed.items() if name in walk.INSTRS}
+
+
+def quote(names):
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def list_instr_rows(proved):
+    groups = {}
+    for name in filter(proved.__contains__, walk.INSTRS):
+        groups.setdefault((walk.family(name), proved[name]), []).append(name)
+    for (file, proof), names in groups.items():
+        needs = dict.fromkeys(feature for name in names for feature in walk.INSTRS[name].needs)
+        yield file, ", ".join(needs), quote(names), proof
+
+
+def list_chip_rows():
+    groups = {}
+    for chip in map(hwdesc.load, library_chips()):
+        triple = chip.target.options.get("mtriple", "").partition("-")[0]
+        kind = "Simulated unit" if chip.counter and not chip.tools else triple or chip.target.kind
+        groups.setdefault(kind, []).append(chip.name)
+    return [(kind, quote(names)) for kind, names in sorted(groups.items())]
 
 
 def page(proved):
-    before, _, rest = _parts()
-    rows = "".join(f"{described(name)} {proved[name]} |\n" for name in walk.INSTRS if name in proved)
-    return f"{before}{_HEAD}{rows}\n{rest}"
+    return fill(
+        PAGE.read_text(),
+        chips=format_table(["Target", "Chips"], list_chip_rows()),
+        instructions=format_table(["File", "Features", "Instructions", "Tested"], list_instr_rows(proved)),
+    )
 
 
 def prove(name, verifier):
@@ -72,9 +76,9 @@ def main():
         for name in walk.INSTRS:
             if name not in proved or name in (named or ()):
                 proved[name] = "unproved" if named is None else prove(name, verifier)
-                print(described(name), proved[name], "|", flush=True)
-                if named is not None:
-                    PAGE.write_text(page(proved))
+                print(name, proved[name], flush=True)
+    if named is not None:
+        PAGE.write_text(page(proved))
 
 
 if __name__ == "__main__":

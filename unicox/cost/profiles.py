@@ -2,7 +2,7 @@
 
 Values are log2(1 + x), as in tokens, and a profile is a sequence of one token. The `OF_A_CHIP` columns come
 from the hardware features of the kernel's instruction, so they are alike for all of its schedules.
-`docs/summaries.md` defines the columns.
+`spec/summaries.md` defines the columns.
 """
 
 from collections import defaultdict

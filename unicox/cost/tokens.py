@@ -2,7 +2,7 @@
 
 An instruction is a small nest too, so the same code encodes it, and its tokens follow its call. Every value
 is log2(1 + x), which leaves a flag 0 or 1. What doesn't apply to a token is 0, and what the chip leaves
-unknown is NaN. `docs/summaries.md` defines the columns.
+unknown is NaN. `spec/summaries.md` defines the columns.
 """
 
 import os

@@ -1,7 +1,7 @@
 """What a store says of a task beside its trials, so that a report needs no description or workload file.
 
 Only stated figures are kept: never the guesses of `schedule.figures`. A store calls each field by its name
-here, and `docs/store.md` lists them.
+here, and `spec/files.md` lists them.
 """
 
 import json

@@ -1,6 +1,6 @@
 """Trials in SQLite, keyed by workload, description and machine. Each is committed as soon as it ends.
 
-`docs/store.md` gives the tables, and `schedule.keys` makes the keys. Several processes may share a store.
+`spec/files.md` gives the tables, and `schedule.keys` makes the keys. Several processes may share a store.
 """
 
 import json

@@ -1,9 +1,7 @@
 """The shipped descriptions are complete and consistent. `test_library_walk.py` runs each `emit`."""
 
-import re
-from pathlib import Path
-
 import pytest
+from manual import list_blocks
 
 from hwdesc import language, load
 from hwdesc.machine import targets
@@ -11,7 +9,6 @@ from hwdesc.machine.loader import library_chips
 from hwdesc.model import hierarchy
 
 INSTRS = language.read_all(sorted((language.LIBRARY / "isa").glob("*.hw")), "library").instrs
-PAGE = (Path(__file__).parents[3] / "docs" / "chips.md").read_text()
 
 
 @pytest.mark.parametrize("name", [name for name in INSTRS if name.startswith("vpmaddubsw")])
@@ -22,9 +19,9 @@ def test_assumptions_rule_out_saturation(name):
 
 
 @pytest.mark.parametrize("name", library_chips())
-def test_a_chip_is_listed_and_has_a_rate_for_all_that_it_computes(name):
+def test_a_chip_has_a_rate_for_all_that_it_computes(name):
     chip = load(name)
-    assert chip.name == name and (chip.instrs or not chip.lacking) and f"| `{name}` |" in PAGE
+    assert chip.name == name and (chip.instrs or not chip.lacking)
     assert all(chip.cost(instr.name).rate for instr in chip.instrs.values() if instr.does.combiner != "=")
 
 
@@ -45,8 +42,7 @@ def test_a_chip_that_a_host_can_resemble_is_complete(name):
     assert len(caches) == 3 and sizes == sorted(sizes) and main.bandwidth < caches[0].bandwidth
 
 
-def test_the_examples_on_the_page(tmp_path):
-    (_, python), (_, description) = re.findall(r"```(\w*)\n(.*?)```", PAGE, re.DOTALL)
-    exec(python, {})
+def test_the_manuals_chip(tmp_path):
+    [(_, description)] = list_blocks("describe.md")
     (tmp_path / "mine.hw").write_text(description)
     assert "vpdpbusd_256" in load(tmp_path / "mine.hw").instrs

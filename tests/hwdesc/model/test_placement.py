@@ -95,10 +95,27 @@ def test_the_systolic_array_from_plain_tvm():
     assert "systolic_move_out" in check_matmul(name, ("int8", "int8", "int32"), "kn", (16, 16, 16))
 
 
-def test_the_manuals_example_and_its_refusals(tmp_path):
-    page = (Path(__file__).parents[3] / "docs" / "placed.md").read_text()
-    [text] = re.findall(r"```hw\n(.*?)```", page, re.DOTALL)
-    assert verdict(chip_of(text, tmp_path), instr="matmul").applies
-    for changed in text.replace("64 KiB", "512 B"), re.sub(*without("store"), text):
-        found = verdict(chip_of(changed, tmp_path), instr="matmul")
-        assert f"| `{found.code}` | `` {found.reason} `` |" in page
+UNIT = """
+memory spad(size = 64 KiB, bandwidth = 16 B / cycle)
+memory acc(size = 16 KiB)
+
+instr matmul(c: i32[8, 16] @ acc, a: i8[8, 32] @ spad, b: i8[32, 16] @ spad)
+    does c[m, n] += a[m, k] * b[k, n]
+
+instr load(tile: i8[8, 16] @ spad, source: i8[8, 16])
+    does tile[m, n] = source[m, n]
+
+instr clear(tile: i32[8, 16] @ acc)
+    does tile[m, n] = 0
+
+instr store(target: i32[8, 16], tile: i32[8, 16] @ acc)
+    does target[m, n] = tile[m, n]
+"""
+
+
+def test_refusals_name_the_memory_and_the_operand(tmp_path):
+    assert verdict(chip_of(UNIT, tmp_path), instr="matmul").applies
+    found = verdict(chip_of(UNIT.replace("64 KiB", "512 B"), tmp_path), instr="matmul")
+    assert found.code == "capacity" and "`matmul` needs 768 B of `spad`, which holds 512 B" in found.reason
+    found = verdict(chip_of(re.sub(*without("store"), UNIT), tmp_path), instr="matmul")
+    assert found.code == "route" and "`c` lives in `acc`, and no copies lead from there" in found.reason

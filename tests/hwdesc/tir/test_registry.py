@@ -191,9 +191,7 @@ def test_the_manual_s_example_runs():
 
 
 def run_vta_example(*changes):
-    text = re.findall(
-        r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs" / "tvm.md").read_text(), re.S
-    )[1]
+    text = (Path(__file__).parents[3] / "examples" / "tensorize_vta.py").read_text()
     for old, new in changes:
         assert old in text
         text = text.replace(old, new)

@@ -239,8 +239,9 @@ def test_the_benchmark_hides_the_target():
 
 
 def test_the_manual():
-    page = (Path(__file__).parents[3] / "docs" / "select.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "cost-models.md").read_text()
     Path("timings.csv").write_text(re.search(r"```csv\n(.*?)```", page, re.DOTALL)[1])
     options, shown = re.search(r"\$ unicox select timings.csv (.*?)\n(.*?)```", page, re.DOTALL).groups()
     assert run(options, "timings.csv").output == shown
+    page = (Path(__file__).parents[3] / "spec" / "files.md").read_text()
     assert all(f"`{name}`" in page for name in (*strategies.STRATEGIES, *devices.features(hwdesc.load("t4"))))

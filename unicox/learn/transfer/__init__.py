@@ -22,7 +22,7 @@ from unicox.schedule.keys import encode_meaning
 from unicox.schedule.space import Space
 from unicox.summary import summarize
 
-USUAL = "fine-tune", "random"  # the method and the sampler; docs/transfer.md has the figures behind them
+USUAL = "fine-tune", "random"  # the method and the sampler; docs/performance.md has their figures
 
 _TESTED = 0.2  # the share of the workloads, and of the budget, that is held out
 _FEWEST_TESTED = 16  # programs of a workload
