@@ -148,7 +148,7 @@ def _print_table(pairs: Sequence[tuple["Operator", float | None]], coverage: flo
 def _describe_instr(row: "Operator") -> str:
     from unicox.runtime.operators import format_share
 
-    said = row.instr + " (emulated)" * row.emulated if row.instr else f"none: {row.reason}"
+    said = row.format_instrs() + " (emulated)" * row.emulated if row.instr else f"none: {row.reason}"
     if row.off_by_one:
         return f"{said}; requantizes with {format_share(row.off_by_one)} of values one step off"
     return said if row.off_by_one is None else f"{said}; requantizes exactly"

@@ -90,9 +90,10 @@ def list_tasks(
 ) -> list[Task]:
     """Stand-ins are tuned, unless the chip's instructions take part in an epilogue, or that hinders bands.
 
-    `scratch` has the bytes for the copies of those groups that are limited.
+    `scratch` has the bytes for the copies of those groups that are limited. A band's kernel has one thread,
+    and finds its operands in the caches.
     """
-    alike: dict[str, list[Served]] = {}
+    alike: dict[tuple[str, bool], list[Served]] = {}
     is_whole, is_small = computes_on_results(chip), figures.is_small(chip)
     tuned = {
         group: group.workload
@@ -101,19 +102,16 @@ def list_tasks(
         for group in groups
     }
     for group in groups:
-        alike.setdefault(keys.encode_workload(tuned[group]), []).append(group)
-    weights = sum(tensor.bytes for group in groups for tensor in group.workload.inputs if tensor.const)
-    kind = (
-        Cold
-        if all(weights > level.size for level in Figures.from_chip(chip).levels[:-1] if level.per_core)
-        else Fused
-    )
+        alike.setdefault((keys.encode_workload(tuned[group]), not group.bands), []).append(group)
+    layers = (group.workload for group in groups if not group.bands)
+    weights = sum(tensor.bytes for workload in layers for tensor in workload.inputs if tensor.const)
+    is_cold = all(weights > level.size for level in Figures.from_chip(chip).levels[:-1] if level.per_core)
     return [
         Task(
-            kind(
-                replace(tuned[own[0]], count=len(own)),
+            (Cold if is_cold and not own[0].bands else Fused)(
+                replace(tuned[own[0]], count=sum(group.bands or 1 for group in own)),
                 chip,
-                threads,
+                1 if own[0].bands else threads,
                 scratch=min((scratch[group] for group in own if group in scratch), default=None),
             ),
             {group: tuned[group] for group in own},

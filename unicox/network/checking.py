@@ -6,6 +6,7 @@ last bits don't add up, and its quantizations work in the range that the model g
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -13,30 +14,37 @@ import numpy as np
 import hwdesc
 from hwdesc import reference
 from hwdesc.errors import Diagnostic
-from hwdesc.model import Interval, Tensor, Workload
+from hwdesc.model import Affine, Interval, Load, Tensor, Workload, typed
 from unicox.codegen.cpu.build import Built
 from unicox.measure.bench import JUNK
 from unicox.measure.command import Command
 from unicox.measure.outcomes import Cycles, Unrun, Wrong
 from unicox.network import grouping
 from unicox.network.graph import Node, Opaque
-from unicox.network.grouping import Group, Rows
+from unicox.network.grouping import Banded, Group, Rows
 from unicox.runtime import arrays
 from unicox.runtime.network import Runner
 from unicox.runtime.saved import Code
 
 _MOST_POINTS, _MOST_BYTES = 1 << 26, 1 << 23  # of a model that is checked through a command
+_SAMPLED_ROWS = 48
 _HINT = "if `unicox verify` passes the chip's instructions, please report this, with the model"
 
 _log = logging.getLogger("unicox")
 
+Arrays = Mapping[str, np.ndarray]
+
 
 class _Claim(NamedTuple):
-    """After these steps, the `stored` tensors hold what the nodes make of their sources."""
+    """After these steps, the `stored` tensors hold what the nodes make of their sources.
+
+    Where the nodes share `rows`, of which none needs another, a sample of those is judged.
+    """
 
     steps: range
     nodes: Sequence[Node]
     stored: Collection[str]
+    rows: Mapping[str, int] = {}
 
 
 def check(code: Code, groups: Sequence[Group], constants: Mapping[str, np.ndarray]) -> None:
@@ -110,7 +118,8 @@ def _list_claims(groups: Sequence[Group]) -> Iterator[_Claim]:
             yield _Claim(range(at + 1 - steps, at + 1), nodes, group.stored)
         elif not isinstance(group, Opaque):
             stored = group.stored if isinstance(group, Rows) else [group.nodes[-1].name]
-            yield _Claim(range(at, at + 1), group.nodes, stored)
+            rows = group.cut.extents if isinstance(group, Banded) else {}
+            yield _Claim(range(at, at + 1), group.nodes, stored, rows)
 
 
 def _draw(tensor: Tensor, random: np.random.Generator) -> np.ndarray:
@@ -121,7 +130,38 @@ def _draw(tensor: Tensor, random: np.random.Generator) -> np.ndarray:
     return random.integers(int(values.low), int(values.high), tensor.shape, endpoint=True)
 
 
-def _judge(claim: _Claim, given: Mapping[str, np.ndarray], found: Mapping[str, np.ndarray]) -> None:
+def _sample_rows(claim: _Claim, given: Arrays, found: Arrays) -> tuple[_Claim, Arrays, Arrays]:
+    """The claim for the first row, the last and some others, so that the reference holds no more scores."""
+    count, sample = prod(claim.rows.values()), Affine.from_index("sample")
+    between = 1 + np.random.default_rng(0).choice(count - 2, _SAMPLED_ROWS - 2, replace=False)
+    picked = np.unravel_index([0, *between, count - 1], tuple(claim.rows.values()))
+    places = {axis: Load(Tensor(axis, typed.INDEX, (_SAMPLED_ROWS,)), (sample,)) for axis in claim.rows}
+    nodes: dict[str, Node] = {}
+    shared: dict[str, int] = {}
+
+    def read(load: Load) -> Load:
+        if not shared.get(name := load.tensor.name):
+            return load
+        return Load(nodes[name].tensor, (sample, *load.subscripts[shared[name] :]))
+
+    for node in claim.nodes:
+        own = {axis: extent for axis, extent in node.axes.items() if axis not in claim.rows}
+        shared[node.name] = len(node.axes) - len(own)
+        value = typed.replace_indices(typed.replace_loads(node.value, read), places)
+        nodes[node.name] = node.change(
+            value, axes={str(sample): _SAMPLED_ROWS, **own} if shared[node.name] else own
+        )
+    last = claim.nodes[-1]
+    return (
+        claim._replace(nodes=[*nodes.values()]),
+        {**given, **dict(zip(claim.rows, picked, strict=True))},
+        {last.name: found[last.name].reshape(last.shape)[picked]},
+    )
+
+
+def _judge(claim: _Claim, given: Arrays, found: Arrays) -> None:
+    if prod(claim.rows.values()) > _SAMPLED_ROWS:
+        claim, given, found = _sample_rows(claim, given, found)
     for count, last in enumerate(claim.nodes, 1):
         if last.name not in claim.stored:
             continue

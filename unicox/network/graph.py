@@ -116,6 +116,10 @@ class Node(Statement):
         same = [(index, extent) == (Affine.from_index(axis), own) for (axis, own), index, extent in triples]
         return [*same, False].index(False)
 
+    def reads_in_place(self, load: Load) -> bool:
+        """Whether a load is of the element at the node's own position, in a tensor of its own shape."""
+        return load.tensor.shape == self.shape and self.count_shared_axes(load) == len(self.shape)
+
 
 def define(
     name: str,

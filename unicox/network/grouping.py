@@ -6,6 +6,7 @@ The others run row by row together, as the passes of a softmax do, so that a row
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import prod
 
 from tvm import tirx
@@ -13,6 +14,8 @@ from tvm import tirx
 from hwdesc import tir
 from hwdesc.detector import computes_on_results
 from hwdesc.model import Affine, Chip, Tensor, subscripts, typed
+from unicox.codegen.cpu.chaining import Cut
+from unicox.codegen.cpu.program import Nest
 from unicox.codegen.cpu.rows import Style, find_summed_axis, write_rows
 from unicox.network import inlining, requantizing, served
 from unicox.network.graph import Graph, Node, Opaque
@@ -45,46 +48,71 @@ class Rows:
         """The node that it is named after."""
         return max(self.nodes, key=lambda node: (node.product, bool(node.origins), node.points))
 
-    def write_function(self, threads: int, chip: Chip) -> tuple[tirx.PrimFunc, list[Tensor]]:
-        """The kernel, and the tensors that it takes."""
-        results = [node.tensor for node in self.nodes if node.name in self.stored]
-        parameters = find_sources(self.nodes) + results
-        buffers = {
-            one.name: tir.nodes.buffer("tensor", tir.storage(one.dtype), [one.size]) for one in parameters
-        }
+    @property
+    def results(self) -> list[Tensor]:
+        return [node.tensor for node in self.nodes if node.name in self.stored]
+
+    def make_nest(self, threads: int, chip: Chip) -> Nest:
         tensors = {tensor.name: tensor for node in self.nodes for tensor in (*node.sources, node.tensor)}
         figures = Figures.from_chip(chip)
         style = Style(threads, figures.width, self.depth, self.unrolled, small=figures.small)
-        body = write_rows(self.nodes, tensors, style, buffers)
+        reads, writes = (tuple(one.name for one in own) for own in (find_sources(self.nodes), self.results))
+        return Nest("rows", reads, writes, partial(write_rows, self.nodes, tensors, style))
+
+    def write_function(self, threads: int, chip: Chip) -> tuple[tirx.PrimFunc, list[Tensor]]:
+        """The kernel, and the tensors that it takes."""
+        parameters = find_sources(self.nodes) + self.results
+        buffers = {
+            one.name: tir.nodes.buffer("tensor", tir.storage(one.dtype), [one.size]) for one in parameters
+        }
+        body = self.make_nest(threads, chip).body(buffers)
         return tirx.PrimFunc(list(buffers.values()), body).with_attr("tirx.noalias", True), parameters
 
 
-Group = Served | Rows | Opaque
+@dataclass(frozen=True, eq=False)
+class Banded:
+    """Nodes that run a band of their rows at a time, in these `kernels`. Only the last node is stored."""
+
+    nodes: tuple[Node, ...]
+    cut: Cut
+    kernels: tuple[Served | Rows, ...]
 
 
-def group_nodes(graph: Graph, chip: Chip, mode: requantizing.Mode) -> tuple[list[Group], dict[str, str]]:
+Group = Served | Rows | Banded | Opaque
+
+
+def list_served(groups: Iterable[Group]) -> list[Served]:
+    """The kernels that are tuned, those of bands included."""
+    kernels = (one for group in groups for one in (group.kernels if isinstance(group, Banded) else [group]))
+    return [kernel for kernel in kernels if isinstance(kernel, Served)]
+
+
+def group_nodes(
+    graph: Graph, chip: Chip, mode: requantizing.Mode, banded: Sequence[Banded] = ()
+) -> tuple[list[Group], dict[str, str]]:
     """The kernels in running order, and for each operation left without an instruction, the reason."""
     readers, reasons = graph.count_readers(), dict[str, str]()
-    taken: dict[str, Served | None] = {}
+    taken: dict[str, Served | Banded | None] = {node.name: None for one in banded for node in one.nodes}
+    taken |= {one.nodes[-1].name: one for one in banded}
     nodes, can_finish = graph.nodes, computes_on_results(chip)
     has_tables = any(instr.tables for instr in chip.instrs.values())
 
-    def find_epilogue(at: int) -> list[Node]:
+    def find_run(at: int) -> list[Node]:
         later = (node for node in nodes[at + 1 :] if node.name not in taken)
-        return _find_epilogue(nodes[at], later, readers, has_tables)
+        return find_epilogue(nodes[at], later, readers, has_tables)
 
     for at, node in enumerate(nodes):
         if node.name in taken:
             continue
         if has_tables and not node.reduction:
-            taken |= _serve_as_table(find_epilogue(at), readers, graph, chip)
+            taken |= _serve_as_table(find_run(at), readers, graph, chip)
             if node.name in taken:
                 continue
         is_described = node.product and served.describe([node], graph.arrays, chip) is not None
         is_judged_whole = is_described and can_finish
         reason = None if is_judged_whole else served.explain_unserved([node], graph.arrays, chip)
         if not reason or is_described:
-            chain = find_epilogue(at)
+            chain = find_run(at)
             members = [node, *inlining.inline_once(chain[1:], readers)]
             taken |= dict.fromkeys(member.name for member in chain)
             if is_judged_whole:
@@ -132,7 +160,7 @@ def _serve_as_table(
     return {}
 
 
-def _find_epilogue(
+def find_epilogue(
     operation: Node, later: Iterable[Node], readers: Mapping[str, int], with_tables: bool
 ) -> list[Node]:
     """The operation, and the most nodes that need one result at a time. Others read only the last."""
@@ -141,9 +169,7 @@ def _find_epilogue(
     for node in later:
         if not (own := [load for load in node.loads if load.tensor.name in unread]):
             continue
-        is_local = node.shape == operation.shape and all(
-            node.count_shared_axes(load) == len(node.shape) for load in own
-        )
+        is_local = all(map(node.reads_in_place, own))
         copies[node.name] = sum(copies[load.tensor.name] for load in own) * tir.count_copies(node.value)
         is_full = len(members) == _MOST_NODES or copies[node.name] > _MOST_COPIES
         if is_full or node.reduction or not is_local or not _fits_an_epilogue(node, with_tables):

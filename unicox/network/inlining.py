@@ -82,6 +82,15 @@ def inline_once(nodes: Sequence[Node], readers: Mapping[str, int]) -> list[Node]
 
 def _is_read_once(source: Node, reader: Node) -> bool:
     loads = sum(load.tensor.name == source.name for load in reader.loads)
+    return (
+        loads == 1
+        and can_expand(source, reader)
+        and not reader.product
+        and reader.points <= prod(source.shape)
+    )
+
+
+def can_expand(source: Node, reader: Node) -> bool:
+    """Whether the source's value can stand in its reader's, and that still compiles quickly."""
     copies = tir.count_copies(source.value) * tir.count_copies(reader.value)
-    is_simple = not source.reduction and source.size <= _LARGEST and copies <= MOST_COPIES
-    return loads == 1 and is_simple and not reader.product and reader.points <= prod(source.shape)
+    return not source.reduction and source.size <= _LARGEST and copies <= MOST_COPIES

@@ -1,6 +1,6 @@
 """From a graph to a program: a function for each distinct kernel, the steps, and the packed weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
@@ -11,12 +11,14 @@ import hwdesc
 from hwdesc.detector import computes_on_results
 from hwdesc.machine import host, targets
 from hwdesc.model import BY_LONG_NAME, Chip, Instr, Tensor, emit, hierarchy
-from unicox.codegen.cpu import build, opaque, sharing
+from unicox.codegen.cpu import build, chaining, opaque, sharing
 from unicox.codegen.cpu.build import Built
+from unicox.codegen.cpu.program import Nest, rewrite
 from unicox.network import (
     budget,
     checking,
     constants,
+    cutting,
     grouping,
     halves,
     inlining,
@@ -29,11 +31,13 @@ from unicox.network import (
     winograd,
 )
 from unicox.network.graph import Graph, Node, Opaque, Origin
-from unicox.network.grouping import Group, Rows
+from unicox.network.grouping import Banded, Group, Rows
 from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.operators import Operator
 from unicox.runtime.program import Program, Step
+from unicox.schedule import buffering
+from unicox.schedule.candidates import Schedule
 from unicox.schedule.figures import has_caches, is_small
 from unicox.tuner import processor
 
@@ -122,6 +126,33 @@ class Lowering:
         self._add_step(function, [tensor.name for tensor in parameters[:read]], parameters[read:])
         self.operators.append(make_row([group.main, *group.nodes], None, reasons.get(group.main.name), 0))
 
+    def add_banded(
+        self, group: Banded, tuned: Mapping[Served, budget.Tuned], reasons: dict[str, str]
+    ) -> None:
+        """Its kernels' `prepare` runs within the step, whenever the head changes."""
+        nests, tensors, threads = list[Nest](), dict[str, Tensor](), min(self.threads, group.cut.count)
+        used: dict[str, Instr] = {}
+        for kernel in group.kernels:
+            if isinstance(kernel, Rows):
+                nests.append(kernel.make_nest(1, self.chip))
+                tensors |= {one.name: one for one in (*grouping.find_sources(kernel.nodes), *kernel.results)}
+                continue
+            own = rewrite(candidate := tuned[kernel].candidate, prepares_once=False)
+            names = {name: f"{kernel.nodes[-1].name}.{name}" for name in own.tensors} | dict(kernel.names)
+            nests += (chaining.rename(nest, names) for nest in own.steps)
+            tensors |= {names[name]: replace(one, name=names[name]) for name, one in own.tensors.items()}
+            self._exclusive |= own.exclusive
+            if instrs := build.list_instrs(candidate):
+                assert isinstance(candidate, Schedule)
+                threads = buffering.most_threads(candidate.tiling.match.placement, self.chip, threads)
+                self._instrs |= {instr.name: instr for instr in instrs}
+                used[kernel.nodes[0].name] = instrs[0]
+        sources, result = grouping.find_sources(group.nodes), group.nodes[-1].tensor
+        function = chaining.write_function(group.cut, nests, [*sources, result], tensors, threads)
+        self._add_step(function, [tensor.name for tensor in sources], [result])
+        measured = sum(tuned[kernel].measured for kernel in grouping.list_served([group]))
+        self.operators.append(make_banded_row(group, used, reasons, measured))
+
     def add_opaque(self, step: Opaque) -> None:
         self._add_step(opaque.mark(step.function), [tensor.name for tensor in step.sources], step.results)
         reason = f"left to TVM, without vectors or threads: {step.reason}"
@@ -163,7 +194,7 @@ class Lowering:
 
 
 def plan(
-    graph: Graph, chip: Chip, mode: requantizing.Mode = "exact", frugal: bool = False
+    graph: Graph, chip: Chip, mode: requantizing.Mode = "exact", frugal: bool = False, threads: int = 1
 ) -> tuple[list[Group], dict[str, str]]:
     """The kernels of a graph, which this rewrites, and why no instruction serves a node."""
     if targets.is_gpu(chip.target):
@@ -176,14 +207,16 @@ def plan(
     layouts.choose(graph)
     if is_small(chip) and not computes_on_results(chip):
         ties.relax(graph)
-    groups, reasons = grouping.group_nodes(graph, chip, mode)
+    banded, within = cutting.fuse_attention(graph, chip, mode, threads, frugal)
+    groups, reasons = grouping.group_nodes(graph, chip, mode, banded)
+    reasons |= within
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
     return [new for old in groups for new in winograd.where_faster(old, graph, chip)], reasons
 
 
 def plan_within_memory(
-    graph: Graph, chip: Chip, mode: requantizing.Mode = "exact", frugal: bool = False
+    graph: Graph, chip: Chip, mode: requantizing.Mode = "exact", frugal: bool = False, threads: int = 1
 ) -> tuple[list[Group], dict[str, str], dict[Served, float]]:
     """As `plan`, with the bytes for the copies of those layers that are limited.
 
@@ -191,7 +224,7 @@ def plan_within_memory(
     """
     frugal, ports = frugal or _is_frugal(chip), (*graph.inputs, *graph.outputs)
     limit = hierarchy.arena_limit(chip) - sum(port.tensor.bytes for port in ports)
-    groups, reasons = plan(graph, chip, mode, frugal)
+    groups, reasons = plan(graph, chip, mode, frugal, threads)
     return groups, reasons, scratch.allot(groups, graph, limit) if frugal else {}
 
 
@@ -230,10 +263,10 @@ def lower(
     prefix: str = "kernel",
     frugal: bool = False,
 ) -> Lowering:
-    groups, reasons, room = plan_within_memory(graph, chip, mode, frugal)
+    groups, reasons, room = plan_within_memory(graph, chip, mode, frugal, threads)
     if strict:
         _refuse_unserved(groups, reasons)
-    layers = [group for group in groups if isinstance(group, Served)]
+    layers = grouping.list_served(groups)
     tuned = budget.tune_groups(layers, chip, threads, search, room)
     # Short bands can keep a unit from requantizing. Such a layer runs whole if memory allows that. Otherwise
     # its sums reach the processor, which may as well scale them as the model does.
@@ -257,6 +290,8 @@ def lower(
             found.add_served(group, tuned[group], reasons.get(group.nodes[0].name))
         elif isinstance(group, Rows):
             found.add_rows(group, reasons)
+        elif isinstance(group, Banded):
+            found.add_banded(group, tuned, reasons)
         else:
             found.add_opaque(group)
     if frugal or _is_frugal(chip):
@@ -282,3 +317,15 @@ def make_row(members: Sequence[Node], instr: Instr | None, reason: str | None, m
         emulated=instr is not None and instr.emit is None,
         measured=measured or None,
     )
+
+
+def make_banded_row(
+    group: Banded, instrs: Mapping[str, Instr], reasons: Mapping[str, str], measured: int
+) -> Operator:
+    """The first product names the row. `instrs` has the instruction of each node that one serves."""
+    products = [node for node in group.nodes if node.product]
+    own = [instrs.get(node.name) for node in products]
+    reason = next((reasons[node.name] for node in products if node.name in reasons), None)
+    row = make_row([products[0], *group.nodes], next(filter(None, own), None), reason, measured)
+    pairs = zip(own, products, strict=True)
+    return replace(row, products=tuple((instr and instr.name, node.points) for instr, node in pairs))

@@ -42,7 +42,8 @@ class Served:
     """The first node is the operation, and only the last is stored. `names` are the graph's.
 
     Where a unit requantizes, `off_by_one` is the share of values that it may put one step from the model's.
-    The `original` is then the layer in the model's own arithmetic.
+    The `original` is then the layer in the model's own arithmetic. A kernel within attention runs once for
+    each of so many `bands`.
     """
 
     nodes: tuple[Node, ...]
@@ -50,6 +51,7 @@ class Served:
     names: Mapping[str, str]
     off_by_one: float = 0
     original: "Served | None" = None
+    bands: int | None = None
 
     def make_stand_in(self, in_integers: bool = False) -> Workload:
         """What is tuned: the operation, and a cast to the stored type in place of the epilogue.

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import hwdesc
 from unicox.network import lowering
 from unicox.network.graph import Graph, Opaque
+from unicox.network.grouping import Banded
 from unicox.network.served import Served
 
 
@@ -20,7 +21,7 @@ def judge_operators(graph: Graph, chip: hwdesc.Chip) -> list[Judged]:
     """One entry for each kernel, named after its main operator."""
     groups, reasons = lowering.plan(graph, chip)
     found = []
-    for group in groups:
+    for group in (one for own in groups for one in (own.kernels if isinstance(own, Banded) else [own])):
         if isinstance(group, Opaque):
             name, reason = group.origins[0].name if group.origins else "copy", f"left to TVM: {group.reason}"
             found.append(Judged(name, [], reason))

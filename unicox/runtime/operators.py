@@ -13,6 +13,7 @@ class Operator:
     It has an `instr` or the `reason` for none. `seconds` is its time within a run of the whole network, or
     `cycles` its count on the chip's simulator. `measured` counts the new trials that tuned it, if any.
     `off_by_one` is set where the unit requantizes: the share of values that can be one step from the model's.
+    Attention has several `products`: the instruction of each, if it has one, and its multiply-adds.
     """
 
     name: str
@@ -26,6 +27,15 @@ class Operator:
     seconds: Amount | None = None
     cycles: Count | None = None
     off_by_one: float | None = None
+    products: tuple[tuple[str | None, Count], ...] = ()
+
+    @property
+    def work(self) -> tuple[tuple[str | None, int], ...]:
+        """The instruction and the multiply-adds of each of its products."""
+        return self.products or ((self.instr, self.multiply_adds or 0),)
+
+    def format_instrs(self) -> str:
+        return ", then ".join(dict.fromkeys(instr or "none" for instr, _ in self.work))
 
 
 def shares(operators: Sequence[Operator]) -> list[float | None]:
@@ -38,7 +48,7 @@ def shares(operators: Sequence[Operator]) -> list[float | None]:
 def coverage(operators: Collection[Operator]) -> float | None:
     """The share of multiply-adds that run on a described instruction, if there are any."""
     total = sum(operator.multiply_adds or 0 for operator in operators)
-    served = sum(operator.multiply_adds or 0 for operator in operators if operator.instr)
+    served = sum(count for operator in operators for instr, count in operator.work if instr)
     return served / total if total else None
 
 

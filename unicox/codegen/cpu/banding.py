@@ -1,6 +1,6 @@
 """The loop over a layer's bands: it fills the frames, moves the views, and runs the nests of one band."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from hwdesc.tir import Buffer, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing, framing
@@ -15,11 +15,7 @@ def generate(
 
     def band(numbers: list[Index]) -> Stmt:
         prelude: list[Stmt] = []
-        origins = {}
-        for (axis, length), number in zip(bands.lengths.items(), numbers, strict=True):
-            last = extents[axis] - length
-            origin = nodes.least(number * length, last) if last % length else number * length
-            origins[axis] = nodes.let("band", origin, prelude)
+        origins = find_origins(extents, bands.lengths, numbers, prelude)
         prelude += [fill(frame, origins) for frame in bands.frames.values()]
         moved = dict(buffers)
         for name in (name for name in bands.views if name in buffers):
@@ -39,3 +35,15 @@ def generate(
         )
 
     return nodes.nest([("band", count, nodes.SERIAL) for count in bands.counts.values()], band)
+
+
+def find_origins(
+    extents: Mapping[str, int], lengths: Mapping[str, int], numbers: Sequence[Index], prelude: list[Stmt]
+) -> dict[str, Index]:
+    """Where the band with these numbers starts. The last along each axis is moved back to end at the edge."""
+    origins = {}
+    for (axis, length), number in zip(lengths.items(), numbers, strict=True):
+        last = extents[axis] - length
+        origin = nodes.least(number * length, last) if last % length else number * length
+        origins[axis] = nodes.let("band", origin, prelude)
+    return origins

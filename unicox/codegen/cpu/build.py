@@ -193,9 +193,14 @@ def lower(candidate: Candidate) -> Lowered:
         prepare.name: join(nests.prepare, prepare.parameters, nests.tensors),
         run.name: join(nests.run, run.parameters, nests.tensors, is_tight),
     }
+    return Lowered(program, functions, list_instrs(candidate))
+
+
+def list_instrs(candidate: Candidate) -> tuple[Instr, ...]:
+    """Its instruction and the transfers that serve that, or none if it is plain code."""
     if not isinstance(candidate, Schedule) or (match := candidate.tiling.match).instr.name == plain.NAME:
-        return Lowered(program, functions, ())
-    return Lowered(program, functions, match.instrs)
+        return ()
+    return match.instrs
 
 
 def build(candidate: Candidate, chip: Chip, on_trial: bool = False) -> Built:

@@ -45,7 +45,8 @@ def join(
     return tirx.PrimFunc(arrays, nodes.sequence(body)).with_attr("tirx.noalias", True)
 
 
-def rewrite(candidate: Candidate) -> Program[Nest]:
+def rewrite(candidate: Candidate, prepares_once: bool = True) -> Program[Nest]:
+    """Steps that prepare only once are written to compile quickly, and others to run quickly."""
     workload = candidate.workload
     if isinstance(candidate, Loops):
         steps = [
@@ -65,7 +66,8 @@ def rewrite(candidate: Candidate) -> Program[Nest]:
         source, name = layout.tensor.name, f"{layout.tensor.name}.as.{operand}"
         tensors[name], holders[operand] = layout.make_copy(name), name
         const |= {name} if source in const else set()
-        steps.append(Nest("pack", (source,), (name,), partial(_pack, candidate, operand, source, name)))
+        pack = partial(_pack, candidate, operand, source, name, prepares_once and source in const)
+        steps.append(Nest("pack", (source,), (name,), pack))
         if tiling.match.find_encoded(operand):
             copy, holders[operand] = encoding.EncodedCopy(tiling, operand), f"{name}.encoded"
             tensors[holders[operand]] = Tensor(holders[operand], DTYPES["u8"], (copy.size,))
@@ -128,9 +130,11 @@ def _stage(
     return Nest("stage", statement.tensors_read, (statement.target.tensor,), body)
 
 
-def _pack(schedule: Schedule, operand: str, source: str, target: str, buffers: Mapping[str, Buffer]) -> Stmt:
+def _pack(
+    schedule: Schedule, operand: str, source: str, target: str, once: bool, buffers: Mapping[str, Buffer]
+) -> Stmt:
     tiling, threads = schedule.tiling, schedule.threads[0] * schedule.threads[1]
-    layout, once = tiling.layouts[operand], source in tiling.stages.const
+    layout = tiling.layouts[operand]
     copy = tiling.match, operand, layout, buffers[source], buffers[target], threads
     if layout.framed:
         return framing.generate(*copy, packing.measure_run(tiling.small))

@@ -65,7 +65,7 @@ def draw_section(model: CompiledModel) -> Markup:
 
 def _cells(row: Operator, share: float | None) -> list[Content]:
     fused = "\n".join(" ".join(reversed(pair)) for pair in row.fused)
-    instr = [tag("code", row.instr), table.badge("emulated", row.emulated)]
+    instr = [tag("code", row.format_instrs()), table.badge("emulated", row.emulated)]
     time = row.cycles or row.seconds
     return [
         tag("details", tag("summary", row.name), tag("pre", fused or "nothing is fused")),
