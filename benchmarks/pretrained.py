@@ -2,8 +2,11 @@
 
 The ResNets are timm's weights, written as ONNX with the batch normalizations folded in, as PyTorch's
 exporter does. ONNX Runtime's tool quantizes them, per channel, on crops of scikit-learn's two photographs.
+`exported.py` makes the transformers other than MiniLM, since that takes PyTorch.
 """
 
+import subprocess
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,7 +18,8 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization
 from sklearn.datasets import load_sample_images
 
-NAMES = "minilm", "resnet18", "resnet50"
+EXPORTED = "dinov2", "whisper", "smollm2"
+NAMES = "minilm", "resnet18", "resnet50", *EXPORTED
 FORMS = {"qdq": quantization.QuantFormat.QDQ, "operators": quantization.QuantFormat.QOperator}
 
 _TOKENS, _SIDE, _CALIBRATED = 128, 224, 8
@@ -39,6 +43,12 @@ def get(name: str, form: str, folder: Path) -> Pretrained:
         feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         return Pretrained(quantized, original, feeds, {"batch_size": 1, "sequence_length": _TOKENS})
     original, quantized = folder / f"{name}.onnx", folder / f"{name}-{form}.onnx"
+    if name in EXPORTED:
+        if not original.exists():
+            subprocess.run([sys.executable, Path(__file__).with_name("exported.py"), folder, name], check=True)
+        feeds = dict(np.load(folder / f"{name}.npz"))
+        dims = {"sequence_length": feeds["input_ids"].shape[1]} if "input_ids" in feeds else {}
+        return Pretrained(folder / f"{name}-dynamic.onnx", original, feeds, dims)
     *calibration, tested = _crops(_CALIBRATED + 1)
     if not original.exists():
         weights = safetensors.numpy.load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))
