@@ -6,6 +6,8 @@
 Each model is compiled by the command line, from an empty store unless `--store` names one. OpenVINO is held
 to f32 for what isn't quantized, as the others are. The last column is the ratio to ONNX Runtime that a model
 would reach if its multiply-adds ran at the measured peak of their instructions, and nothing else took time.
+
+With `--hw haswell` on a newer processor, avx2_only.c holds the peers to AVX2 too.
 """
 
 import argparse
@@ -29,10 +31,12 @@ import unicox
 _COLUMNS = "model threads ours_ms ort_ms ov_ms over_ort over_ov cosine cosine_ort coverage seconds GB at_peak"
 
 
-def compiled(model: pretrained.Pretrained, threads: int, path: Path, store: Path) -> tuple[float, float]:
+def compiled(
+    model: pretrained.Pretrained, chip: str, threads: int, path: Path, store: Path
+) -> tuple[float, float]:
     """The seconds that it took, and the most bytes that it and its workers held together."""
     dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
-    options = [f"--threads={threads}", f"--store={store}", f"--output={path}", "--strict"]
+    options = [f"--hw={chip}", f"--threads={threads}", f"--store={store}", f"--output={path}", "--strict"]
     command = [sys.executable, "-m", "unicox", "compile", str(model.quantized), *dims, *options]
     seconds, memory, table = overheads.watch(command)
     path.with_suffix(".txt").write_text(table)
@@ -70,7 +74,7 @@ def cosine(one: np.ndarray, other: np.ndarray) -> float:
 def measure(name: str, threads: int, options: argparse.Namespace, folder: Path) -> list[float]:
     model, path = pretrained.get(name, options.form, folder), folder / f"{name}-{threads}.so"
     with tempfile.TemporaryDirectory() as empty:
-        seconds, memory = compiled(model, threads, path, options.store or Path(empty, "store.db"))
+        seconds, memory = compiled(model, options.hw, threads, path, options.store or Path(empty, "store.db"))
     network = unicox.load(path)
     qdq = pretrained.get(name, "qdq", folder).quantized  # OpenVINO can't read the operator form
     peers = with_onnx_runtime(model.quantized, model.feeds, threads), with_openvino(qdq, model.feeds, threads)
@@ -79,7 +83,7 @@ def measure(name: str, threads: int, options: argparse.Namespace, folder: Path) 
     with timing.pinned():
         rounds = [list(map(timing.one_round, sides)) for _ in range(options.rounds)]
     times = [timing.typical(column) for column in zip(*rounds, strict=True)]
-    truth, chip = with_onnx_runtime(model.original, model.feeds, 1)(), hwdesc.load("host")
+    truth, chip = with_onnx_runtime(model.original, model.feeds, 1)(), hwdesc.load(options.hw)
     served = [row for row in network.operators if row.instr and row.multiply_adds]
     peaks = {instr: peak.fastest(chip, instr).rate(5) for instr in {row.instr for row in served}}
     least = sum(2 * row.multiply_adds / peaks[row.instr] for row in served) / threads
@@ -100,6 +104,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("models", nargs="+", choices=pretrained.NAMES)
+    parser.add_argument("--hw", default="host")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--form", choices=pretrained.FORMS, default="qdq", help="of the quantized ResNets")
     parser.add_argument("--rounds", type=int, default=9)
@@ -114,8 +119,9 @@ def main() -> None:
                 row = measure(name, threads, options, options.folder or Path(folder))
                 print(name, threads, *(f"{value:.4g}" for value in row), flush=True)
                 ratios.append(row[3:5])
-            means = (f"{statistics.geometric_mean(column):.3f}" for column in zip(*ratios, strict=True))
-            print("geometric mean over ONNX Runtime and OpenVINO:", *means, flush=True)
+            for average in statistics.geometric_mean, statistics.median:
+                values = (f"{average(column):.3f}" for column in zip(*ratios, strict=True))
+                print(average.__name__, "over ONNX Runtime and OpenVINO:", *values, flush=True)
 
 
 if __name__ == "__main__":

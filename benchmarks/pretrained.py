@@ -45,7 +45,9 @@ def get(name: str, form: str, folder: Path) -> Pretrained:
     original, quantized = folder / f"{name}.onnx", folder / f"{name}-{form}.onnx"
     if name in EXPORTED:
         if not original.exists():
-            subprocess.run([sys.executable, Path(__file__).with_name("exported.py"), folder, name], check=True)
+            subprocess.run(
+                [sys.executable, Path(__file__).with_name("exported.py"), folder, name], check=True
+            )
         feeds = dict(np.load(folder / f"{name}.npz"))
         dims = {"sequence_length": feeds["input_ids"].shape[1]} if "input_ids" in feeds else {}
         return Pretrained(folder / f"{name}-dynamic.onnx", original, feeds, dims)

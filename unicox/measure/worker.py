@@ -1,26 +1,23 @@
 """Child processes that run functions for us, so that a crash or a hang costs one call.
 
-A worker keeps TVM imported between calls, and idle workers are kept for the next user. One that fails is
-replaced when it is next needed. Its temporary files lie in a folder that goes with it.
+Idle workers are kept for the next user. One that fails is replaced when it is next needed.
 """
 
 import atexit
 import os
 import re
-import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, contextmanager, suppress
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 import hwdesc
+from unicox.measure.nursery import Child
 
 _SECONDS_TO_START = 300
 _MOST_QUOTED = 600
@@ -39,21 +36,21 @@ class Worker:
     """Holding its `shield` makes `cancel` wait, for calls that would do harm if they were cut short."""
 
     def __init__(self) -> None:
-        self._ready = self._cancelled = False
+        self._cancelled, self._starts = False, 0
         self.shield = threading.Lock()
         self._start()
 
     @property
     def process(self) -> int | None:
-        """The id of its process while that lives, and with it whatever earlier calls have left there."""
-        return self._process.pid if self._process.poll() is None else None
+        """The number of its process while that lives, and with it whatever earlier calls have left there."""
+        return None if self._child.has_ended else self._starts
 
     def call(self, function: Callable[..., Any], *arguments: Any, limit: float) -> Any:
         """Call a module's function, which has `limit` seconds.
 
         A user's mistake comes as `hwdesc.Error`, and anything else as `Failure`.
         """
-        if self._process.poll() is not None:
+        if self._child.has_ended:
             self.stop()
             self._start()
         if self._cancelled:  # checked last, since the kill may have come before that start
@@ -62,15 +59,15 @@ class Worker:
             self._ready = self._receive(_SECONDS_TO_START)
         self._printed.truncate(0)
         with suppress(ConnectionError):  # `_receive` says how it ended
-            self._connection.send((function, arguments))
+            self._child.connection.send((function, arguments))
         return self._receive(limit)
 
     def _receive(self, limit: float) -> Any:
-        if not self._connection.poll(limit):
+        if not self._child.connection.poll(limit):
             self.stop()
             raise Failure(f"took longer than {limit:.0f} s")
         try:
-            raised, result = self._connection.recv()
+            raised, result = self._child.connection.recv()
         except (EOFError, OSError):
             raise Failure(self._last_words()) from None
         if raised:
@@ -78,49 +75,31 @@ class Worker:
         return result
 
     def stop(self) -> None:
-        self._kill()
-        with self._process:  # closes its input, and waits
-            self._connection.close()
-            self._printed.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._child.kill()
+        if self._ready:  # otherwise it has done nothing, and may not even have begun
+            self._child.wait()
+        self._child.close()
+        self._printed.close()
 
     @contextmanager
     def cancel(self) -> Iterator[None]:
         """Ends another thread's call, and refuses new ones meanwhile."""
         with self.shield:
             self._cancelled = True
-            self._kill()
+            self._child.kill()
         try:
             yield
         finally:
             self.stop()
             self._cancelled = False
 
-    def _kill(self) -> None:
-        """Any compiler or emulator that it has started goes too."""
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-
     def _start(self) -> None:
-        self._connection, theirs = Pipe()
         self._printed = tempfile.TemporaryFile("a+b")  # noqa: SIM115  (lives as long as the process)
-        self._folder = tempfile.mkdtemp(prefix="unicox-")
-        self._ready = False
-        program, path = f"import {__name__}; {__name__}.serve()", os.pathsep.join(sys.path)
-        self._process: subprocess.Popen = subprocess.Popen(
-            [sys.executable, "-P", "-c", program, str(theirs.fileno()), self._folder],
-            stdin=subprocess.PIPE,
-            stdout=self._printed,
-            stderr=self._printed,
-            pass_fds=[theirs.fileno()],
-            env=os.environ | {"PYTHONPATH": path, "TMPDIR": self._folder},
-            start_new_session=True,  # Ctrl-C is for the parent
-        )
-        theirs.close()
+        self._child = Child(_answer, self._printed)
+        self._ready, self._starts = False, self._starts + 1
 
     def _last_words(self) -> str:
-        status = self._process.wait()
+        status = self._child.wait()
         self._printed.seek(0)
         text = self._printed.read(_MOST_READ).decode(errors="replace")
         printed = _FRAMES.sub("", text).strip()[:_MOST_QUOTED]
@@ -189,24 +168,6 @@ def each(
 def _stop_idle() -> None:
     while _idle:
         _idle.pop().stop()
-
-
-def serve() -> None:
-    """A worker's life. It ends with its parent, even in the middle of a call that hangs."""
-    _, descriptor, folder = sys.argv
-
-    def follow_the_parent() -> None:
-        os.read(0, 1)
-        shutil.rmtree(folder, ignore_errors=True)
-        os.killpg(os.getpid(), signal.SIGKILL)
-
-    follower = threading.Thread(target=follow_the_parent, daemon=True)
-    follower.start()
-    import tvm  # noqa: F401  (the slow part of starting)
-
-    with suppress(EOFError, ConnectionError):
-        _answer(Connection(int(descriptor)))
-    follower.join()
 
 
 def _answer(connection: Connection) -> None:

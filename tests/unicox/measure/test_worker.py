@@ -1,6 +1,7 @@
 """Workers survive what their calls do, and leave neither files nor processes."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -64,3 +65,23 @@ def test_an_error_in_one_job_ends_the_others():
             list(worker.each(workers, [30, 0, 30], job))
         assert not outcomes
         assert sorted(worker.each(workers, [-1, -2], lambda own, n: own.call(abs, n, limit=60))) == [1, 2]
+
+
+def test_a_new_worker_has_the_callers_present_folder_and_environment(one, tmp_path, monkeypatch):
+    one.call(abs, -1, limit=60)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SET_LATER", "yes")
+    one.stop()
+    assert one.call(os.getcwd, limit=60) == str(tmp_path)
+    assert one.call(os.getenv, "SET_LATER", limit=60) == "yes"
+    one.stop()
+
+
+def test_workers_outlive_the_process_that_forks_them_and_get_a_new_one(one):
+    keeper = one.call(os.getppid, limit=60)
+    nursery = int(Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1])
+    os.kill(nursery, signal.SIGKILL)
+    assert has_ended(nursery) and one.call(abs, -1, limit=60) == 1
+    with pytest.raises(Failure, match="Aborted"):
+        one.call(os.abort, limit=60)
+    assert one.call(abs, -2, limit=60) == 2
