@@ -23,7 +23,7 @@ from hwdesc import reference
 from unicox import suites
 from unicox.cli.arguments import parse_dims
 from unicox.estimator import confirming, subjects
-from unicox.runtime.network import Runner
+from unicox.runtime.running import Runner
 from unicox.schedule.figures import Figures
 
 ROUNDS = 7

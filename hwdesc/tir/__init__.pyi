@@ -10,7 +10,7 @@ from .primfunc import DescribedBlock
 from .primfunc.stages import Stage, split_up
 from .statements import count_copies, value, vectorizes
 from .transfers import Transfers, make_guards
-from .values import combine, constant, convert, is_saturating_cast, storage
+from .values import arithmetic, combine, constant, convert, is_saturating_cast, storage
 from .wrappers import call_models, read_assembly, with_wrappers, wrapper_name
 
 __all__ = [
@@ -27,6 +27,7 @@ __all__ = [
     "Unknown",
     "allocate_area",
     "allocate_tile",
+    "arithmetic",
     "call",
     "call_models",
     "combine",

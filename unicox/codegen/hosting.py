@@ -122,7 +122,7 @@ class Host:
         ]
 
     def _explain(self) -> list[str]:
-        name, program = self.name, self.program
+        name, program, variables = self.name, self.program, self._header.variables
         length = "" if self.is_source else " or the vector length is not the one needed"
         arena = f"an arena of {name}_ARENA_BYTES bytes that start at a multiple of {LINE}"
         if program.prepare:
@@ -141,6 +141,8 @@ class Host:
             *textwrap.wrap(usage, _WIDTH, break_long_words=False),
             *(f"It is {code} if {_defuse(text)}." for code, text in enumerate(program.checks.values(), 1)),
             "Arrays are row-major, and an output overlaps no other array.",
+            *["Only these may be the same array, which is then updated in place:"] * bool(program.updates),
+            *(f"  {variables[new]} and {variables[old]}" for new, old in program.updates.items()),
         ]
 
     def _format_signature(self, entry: _Entry) -> str:

@@ -5,7 +5,7 @@ from math import ceil, prod
 
 from hwdesc.model import Cast, Expr, Load, Tensor, expr, typed
 from unicox.codegen.cpu.rows import find_summed_axis
-from unicox.network.graph import Node, Opaque
+from unicox.network.graph import Node, Opaque, Scatter
 from unicox.network.grouping import Rows
 from unicox.schedule.figures import Figures
 from unicox.summary import Nest, Summary
@@ -20,8 +20,12 @@ _TO_END_A_SUM = 40  # operations, in which the lanes of a row's sum are combined
 def summarize(group: Rows | Opaque, figures: Figures, threads: int) -> Summary:
     if isinstance(group, Rows):
         return Summary(tuple(_sweep_node(node, group, figures, threads) for node in group.nodes))
-    points = max(tensor.size for tensor in (*group.sources, *group.results))
-    read, written = [*map(_as_array, group.sources)], _as_array(group.results[0])
+    is_scatter = isinstance(group, Scatter)  # of which only the updates count, as if it works in place
+    sources, result = (
+        (group.sources[1:], group.sources[-1]) if is_scatter else (group.sources, group.results[0])
+    )
+    points = max(tensor.size for tensor in (*sources, result))
+    read, written = [*map(_as_array, sources)], _as_array(result)
     return Summary((sweep(read, written, points, 1, FOREIGN_OPERATIONS, 1),))
 
 

@@ -22,7 +22,7 @@ from unicox.network import grouping
 from unicox.network.graph import Node, Opaque
 from unicox.network.grouping import Group, Rows
 from unicox.runtime import arrays
-from unicox.runtime.network import Runner
+from unicox.runtime.running import Runner
 from unicox.runtime.saved import Code
 
 _MOST_POINTS, _MOST_BYTES = 1 << 26, 1 << 23  # of a model that is checked through a command

@@ -19,8 +19,9 @@ from unicox.codegen.cpu import build
 from unicox.codegen.cpu.build import Built
 from unicox.network import budget, lowering, requantizing
 from unicox.network.graph import Graph
-from unicox.runtime.network import Network, Runner
+from unicox.runtime.network import Network
 from unicox.runtime.operators import Operator
+from unicox.runtime.running import Runner
 from unicox.tuner import store as stores
 from unicox.tuner import tuning
 

@@ -6,7 +6,7 @@ import numpy as np
 
 import hwdesc
 from hwdesc import reference
-from unicox.codegen.cpu import build, opaque
+from unicox.codegen.cpu import build
 from unicox.network import constants
 from unicox.network.graph import Graph, Node, Opaque
 from unicox.network.grouping import Rows
@@ -33,7 +33,7 @@ def _run(step: Node | Opaque, arrays: dict[str, np.ndarray]) -> None:
     if isinstance(step, Node):
         function, tensors = Rows([step], 0, {step.name}).write_function(1, chip)
     else:
-        function, tensors = opaque.mark(step.function), [*step.sources, *step.results]
+        function, tensors = step.function, [*step.sources, *step.results]
     memory = {tensor.name: allocate(tensor.bytes) for tensor in tensors}
     typed = {b.name: memory[b.name].view(b.dtype.numpy).reshape(b.shape) for b in tensors}
     for source in step.sources:

@@ -142,13 +142,33 @@ def find_factors(value: Expr) -> list[Load] | None:
 
 @dataclass(frozen=True, eq=False)
 class Opaque:
-    """A function whose loops are no statements, such as a sort. TVM compiles it as it is."""
+    """A function whose loops are no statements, such as a sort. `reason` is what its row says of it."""
 
     function: Any
     sources: tuple[Tensor, ...]
     results: tuple[Tensor, ...]
     origins: tuple[Origin, ...]
     reason: str
+
+
+class Scatter(Opaque):
+    """Its result is its first source with some entries replaced, and may lie in the same memory."""
+
+    @property
+    def base(self) -> str:
+        return self.sources[0].name
+
+    @property
+    def result(self) -> str:
+        return self.results[0].name
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor as a reader has it: `shape` still has the axes of one element."""
+
+    tensor: Tensor
+    shape: tuple[int, ...]
 
 
 class Port(NamedTuple):
@@ -161,7 +181,10 @@ class Port(NamedTuple):
 
 @dataclass
 class Graph:
-    """Each of the `checks` is a tensor that isn't 0 if an index was out of range, with what to say then."""
+    """Each of the `checks` is a tensor that isn't 0 if an index was out of range, with what to say then.
+
+    `homes` and `updates` are those of a `Program`, and known once the order of the kernels is.
+    """
 
     inputs: list[Port] = field(default_factory=list)
     outputs: list[Port] = field(default_factory=list)
@@ -169,6 +192,8 @@ class Graph:
     steps: list[Node | Opaque] = field(default_factory=list)
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=count)
+    homes: dict[str, str] = field(default_factory=dict)
+    updates: dict[str, str] = field(default_factory=dict)
 
     @property
     def nodes(self) -> list[Node]:
@@ -198,6 +223,18 @@ class Graph:
 
     def new_tensor(self, shape: Iterable[int], dtype: DType) -> Tensor:
         return Tensor(self.new_name(), dtype, tuple(extent for extent in shape if extent != 1))
+
+    def load(self, value: Value, subscripts: Sequence[Expr]) -> Expr:
+        """An element, by a subscript for each axis of the value's own shape."""
+        if not (tensor := value.tensor).shape and tensor.name in self.arrays:
+            return typed.make_number(self.arrays[tensor.name].item(), tensor.dtype)
+        return Load(
+            tensor, tuple(one for one, extent in zip(subscripts, value.shape, strict=True) if extent > 1)
+        )
+
+    def add_check(self, flag: Node, extents: Sequence[int]) -> None:
+        (_, name, kind), entries = flag.origins[0], " x ".join(map(str, extents))
+        self.checks[flag.tensor] = f"an index of {kind} `{name}` is out of range for {entries} entries"
 
     def extract(self, value: Expr, like: Node, keep_sum: bool = False) -> Node:
         """A new node for a part of another's value, over the axes that the part uses."""

@@ -15,6 +15,7 @@ from unicox.codegen.cpu import build, opaque, sharing
 from unicox.codegen.cpu.build import Built
 from unicox.network import (
     budget,
+    caches,
     checking,
     constants,
     grouping,
@@ -70,6 +71,8 @@ class Lowering:
             exclusive=self._exclusive,
             labels={name: port.name for name, port in ports.items()},
             checks={tensor.name: message for tensor, message in graph.checks.items()},
+            homes=graph.homes,
+            updates=graph.updates,
         )
         functions = {name: structure.function for structure, name in self._functions.items()}
         return build.Lowered(program, functions, tuple(self._instrs.values()))
@@ -123,9 +126,8 @@ class Lowering:
         self.operators.append(make_row([group.main, *group.nodes], None, reasons.get(group.main.name), 0))
 
     def add_opaque(self, step: Opaque) -> None:
-        self._add_step(opaque.mark(step.function), [tensor.name for tensor in step.sources], step.results)
-        reason = f"left to TVM, without vectors or threads: {step.reason}"
-        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=reason))
+        self._add_step(step.function, [tensor.name for tensor in step.sources], step.results)
+        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=step.reason))
 
     def share_functions(self) -> None:
         """Lets kernels that differ only in their numbers share a function too.
@@ -177,6 +179,7 @@ def plan(
     if is_small(chip) and not computes_on_results(chip):
         ties.relax(graph)
     groups, reasons = grouping.group_nodes(graph, chip, mode)
+    groups = caches.update_in_place(groups, graph)
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
     return [new for old in groups for new in winograd.where_faster(old, graph, chip)], reasons

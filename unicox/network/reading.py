@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,21 +24,16 @@ from hwdesc.model import (
     Tensor,
     typed,
 )
+from unicox.codegen.cpu import opaque
 from unicox.network import constants, legalizers
-from unicox.network.graph import Graph, Node, Opaque, Origin, Port, define, find_factors
+from unicox.network.graph import Graph, Node, Opaque, Origin, Port, Value, define, find_factors
+from unicox.network.scatters import Scatters
 
 TYPES = tuple(name for name, dtype in BY_LONG_NAME.items() if not dtype.is_narrow)
 _PAST_NAN: Mapping[Combiner, Combiner] = {"max=": "maxnum=", "min=": "minnum="}
 _IDENTITIES = {"max=": tirx.min_value, "min=": tirx.max_value}
 _LONGEST_CAUSE = 300
-
-
-@dataclass(frozen=True)
-class _Value:
-    """`shape` still has the axes of one element."""
-
-    tensor: Tensor
-    shape: tuple[int, ...]
+_SCATTERS = ["relax.scatter_elements", "relax.scatter_nd"]
 
 
 class _Function(NamedTuple):
@@ -46,10 +41,11 @@ class _Function(NamedTuple):
 
     parameters: list[str]
     stages: list[tuple[tir.Stage, Expr]]
+    is_reshape: bool
 
 
 def legalize(module: Any) -> Any:
-    passes = [relax.backend.DispatchSortScan(), relax.transform.LegalizeOps(legalizers.LEGALIZERS)]
+    passes = [relax.backend.DispatchSortScan(), relax.transform.LegalizeOps(legalizers.LEGALIZERS, _SCATTERS)]
     with tvm.target.Target("llvm"), targets.divert_stderr():  # TVM warns of gathers, which are guarded here
         try:
             return tvm.transform.Sequential(passes)(module)
@@ -80,9 +76,10 @@ def read(module: Any, function: Any, origins: Mapping[str, Origin] | None = None
         raise hwdesc.Error(*dict.fromkeys(mistakes))
     results = reader.value(function.body.body, Origin(len(bindings), "", ""))
     for position, result in enumerate(results if isinstance(results, tuple) else [results]):
-        if not isinstance(result, _Value):
+        if not isinstance(result, Value):
             raise hwdesc.Error(f"output {position} is not a tensor")
-        reader.graph.outputs.append(Port(f"output {position}", result.shape, reader.copy(result)))
+        tensor = reader.scatters.find_result(result.tensor) or reader.copy(result)
+        reader.graph.outputs.append(Port(f"output {position}", result.shape, tensor))
     reader.graph.keep(reader.graph.steps)
     for step in reader.graph.steps:
         if not all(tensor.size for tensor in (*step.sources, *step.results)):
@@ -124,6 +121,10 @@ class _Reader:
     values: dict[Any, Any] = field(default_factory=dict)
     _functions: dict[str, _Function | str] = field(default_factory=dict)
 
+    @cached_property
+    def scatters(self) -> Scatters:
+        return Scatters(self.graph)
+
     def value(self, value: Any, origin: Origin) -> Any:
         match value:
             case tvm.ir.Var():
@@ -140,28 +141,32 @@ class _Reader:
                 return self.value(value.tuple_value, origin)[value.index]
             case tvm.ir.Call() if _operator(value) == "relax.call_tir":
                 return self.call(value, origin)
+            case tvm.ir.Call() if _operator(value) in _SCATTERS:
+                operands = [self.value(argument, origin) for argument in value.args]
+                axis = int(value.attrs.axis) if _operator(value).endswith("elements") else None
+                return self.scatters.add(operands, axis, str(value.attrs.reduction), origin)
             case tvm.ir.Call() if _operator(value) == "relax.shape_of":
                 return self.constant(np.array(self.value(value.args[0], origin).shape, np.int64))
             case tvm.ir.Call() if _operator(value) == "relax.shape_to_tensor":
                 return self.value(value.args[0], origin)
         raise hwdesc.Error(f"{_kind(value)} is not supported")
 
-    def declare(self, described: Any, what: str) -> _Value:
+    def declare(self, described: Any, what: str) -> Value:
         if not isinstance(described, relax.TensorType) or not isinstance(described.shape, relax.ShapeExpr):
             raise hwdesc.Error(f"{what} is not a tensor of a fixed shape")
         if str(described.dtype) not in TYPES:
             raise hwdesc.Error(f"{what} has the type {described.dtype}, which is not supported")
         shape = _fixed(described.shape.values, what)
-        return _Value(self.graph.new_tensor(shape, BY_LONG_NAME[str(described.dtype)]), shape)
+        return Value(self.graph.new_tensor(shape, BY_LONG_NAME[str(described.dtype)]), shape)
 
-    def constant(self, array: np.ndarray) -> _Value:
+    def constant(self, array: np.ndarray) -> Value:
         if array.dtype.name not in TYPES:
             raise hwdesc.Error(f"a constant has the type {array.dtype.name}, which is not supported")
         tensor = self.graph.new_tensor(array.shape, BY_LONG_NAME[array.dtype.name])
         self.graph.arrays[tensor.name] = array.squeeze()
-        return _Value(tensor, array.shape)
+        return Value(tensor, array.shape)
 
-    def call(self, call: Any, origin: Origin) -> _Value | tuple[_Value, ...]:
+    def call(self, call: Any, origin: Origin) -> Value | tuple[Value, ...]:
         name, function = call.args[0].name_hint, self.module[call.args[0]]
         arguments, several = self.value(call.args[1], origin), isinstance(call.ty, tvm.ir.TupleType)
         results = tuple(self.declare(ty, "its result") for ty in (call.ty.fields if several else [call.ty]))
@@ -169,13 +174,15 @@ class _Reader:
             self._functions[name] = _lift_function(function)
         if isinstance(lifted := self._functions[name], str):
             sources, written = tuple(map(self.copy, arguments)), tuple(result.tensor for result in results)
-            self.graph.steps.append(Opaque(function, sources, written, (origin,), lifted))
+            reason = f"left to TVM, without vectors or threads: {lifted}"
+            self.graph.steps.append(Opaque(opaque.mark(function), sources, written, (origin,), reason))
         else:
             tensors = dict(
                 zip(lifted.parameters, (one.tensor for one in (*arguments, *results)), strict=True)
             )
             for stage, value in lifted.stages:
-                self.add(self.make_node(stage, value, tensors, origin))
+                self.add(node := self.make_node(stage, value, tensors, origin))
+                self.scatters.note_view(node, lifted.is_reshape)
         return results if several else results[0]
 
     def make_node(self, stage: tir.Stage, value: Expr, tensors: dict[str, Tensor], origin: Origin) -> Node:
@@ -186,10 +193,7 @@ class _Reader:
             tensors[stage.buffer.name] = self.graph.new_tensor(axes.values(), typed.type_of(value))
 
         def squeeze(load: Load) -> Expr:
-            tensor, pairs = tensors[load.tensor.name], zip(load.subscripts, load.tensor.shape, strict=True)
-            if not tensor.shape and tensor.name in self.graph.arrays:
-                return typed.make_number(self.graph.arrays[tensor.name].item(), tensor.dtype)
-            return Load(tensor, tuple(subscript for subscript, extent in pairs if extent > 1))
+            return self.graph.load(Value(tensors[load.tensor.name], load.tensor.shape), load.subscripts)
 
         value = typed.replace_indices(value, {axis: Affine() for axis, n in stage.extents.items() if n == 1})
         value, passes_nan = typed.replace_loads(value, squeeze), stage.block == legalizers.PAST_NAN and summed
@@ -206,7 +210,7 @@ class _Reader:
 
     def guard_gather(self, node: Node, load: Load) -> Node:
         """A gather reads inside its tensor whatever the indices are, and a check tells if one lay outside."""
-        subscripts, (_, name, kind) = list(load.subscripts), node.origins[0]
+        subscripts = list(load.subscripts)
         for axis, (index, extent) in enumerate(zip(load.subscripts, load.tensor.shape, strict=True)):
             is_outside = isinstance(index, Affine) and not index.terms and not 0 <= index.offset < extent
             if is_outside or typed.loads_in(index):
@@ -214,12 +218,11 @@ class _Reader:
                 was_moved = typed.cast(typed.apply("!=", index, subscripts[axis]), DTYPES["i32"])
                 each = self.graph.extract(was_moved, node)
                 check = define(each.name, each.value, {}, each.axes, "max=", each.origins)
-                complaint = f"an index of {kind} `{name}` is out of range for {extent} entries"
                 self.graph.steps.append(check)
-                self.graph.checks[check.tensor] = complaint
+                self.graph.add_check(check, [extent])
         return node.change(Load(load.tensor, tuple(subscripts)))
 
-    def copy(self, value: _Value) -> Tensor:
+    def copy(self, value: Value) -> Tensor:
         """A copy that may be pinned, which leaves the original free to take any layout."""
         if 0 in value.shape:
             return self.constant(np.empty(value.shape, value.tensor.dtype.numpy)).tensor
@@ -241,9 +244,10 @@ def _lift_function(function: Any) -> _Function | str:
             usual = _IDENTITIES.get(stage.combiner, partial(tirx.const, 0))
             if not tvm_ffi.structural_equal(stage.init, usual(str(stage.buffer.dtype))):
                 return f"block `{stage.block}` doesn't start from its reduction's identity"
-        return _Function(
-            [one.name for one in parameters], [(stage, tir.lift(stage.value)) for stage in stages]
-        )
+        lifted = [(stage, tir.lift(stage.value)) for stage in stages]
+        is_move = len(lifted) == 1 and isinstance(lifted[0][1], Load)
+        is_reshape = is_move and relax.analysis.has_reshape_pattern(function)
+        return _Function([one.name for one in parameters], lifted, is_reshape)
     except hwdesc.Error as error:
         return error.diagnostics[0].message
     except tir.Unknown as unknown:

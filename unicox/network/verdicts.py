@@ -22,8 +22,7 @@ def judge_operators(graph: Graph, chip: hwdesc.Chip) -> list[Judged]:
     found = []
     for group in groups:
         if isinstance(group, Opaque):
-            name, reason = group.origins[0].name if group.origins else "copy", f"left to TVM: {group.reason}"
-            found.append(Judged(name, [], reason))
+            found.append(Judged(group.origins[0].name if group.origins else "copy", [], group.reason))
             continue
         main = next((node for node in group.nodes if node.product), group.nodes[0])
         verdicts = hwdesc.detect(group.workload, chip) if isinstance(group, Served) else []

@@ -66,6 +66,22 @@ def check(tensor: Tensor, given: Any) -> np.ndarray:
     return array
 
 
+def check_writable(tensor: Tensor, given: Any) -> np.ndarray:
+    array = check(tensor, given)
+    if not array.flags.writeable:
+        raise hwdesc.Error(f"`{tensor.name}` is read-only")
+    return array
+
+
+def is_same(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two arrays of one shape are views of the same elements, in the same order."""
+    return one is other or (one.ctypes.data, one.strides, one.dtype) == (
+        other.ctypes.data,
+        other.strides,
+        other.dtype,
+    )
+
+
 def is_plain(array: np.ndarray) -> bool:
     """Whether compiled code can use the array as it is. Alignment to one element is enough."""
     return array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative

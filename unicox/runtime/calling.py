@@ -56,9 +56,7 @@ def make_caller(function: Any, program: Program, const: Sequence[np.ndarray]) ->
         if given.keys() != set(names):
             check_names(given, varying, program, "the kernel")
         inputs = [arrays.make_readable(tensor, given[tensor.name]) for tensor in varying]
-        target = written = arrays.check(output, target)
-        if not target.flags.writeable:
-            raise hwdesc.Error(f"`{name}` is read-only")
+        target = written = arrays.check_writable(output, target)
         if not arrays.is_plain(target) or any(np.may_share_memory(array, target) for array in inputs):
             written = arrays.empty(output)
         function(*leading, *map(arrays.bits, inputs), arrays.bits(written))

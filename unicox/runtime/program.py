@@ -4,7 +4,7 @@ A kernel and a network are both programs. A code generator's steps also carry th
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -48,6 +48,9 @@ class Program(Generic[S]):
     `labels` has the user's name of an input or an output, where that is not the tensor's own. `checks` has
     the error message for each tensor that must come out as 0. An `exclusive` program uses a device that
     serves one thread at a time. The `scratch` tensors are the steps' own temporaries.
+
+    `homes` has, for some tensors, another that takes over their memory: see `merged`. `updates` has, for some
+    outputs, an input that may be the same array.
     """
 
     tensors: Mapping[str, Tensor]
@@ -61,6 +64,8 @@ class Program(Generic[S]):
     checks: Mapping[str, str] = field(default_factory=dict)
     alignment: int = LINE
     scratch: frozenset[str] = frozenset()
+    homes: Mapping[str, str] = field(default_factory=dict)
+    updates: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def steps(self) -> tuple[S, ...]:
@@ -78,6 +83,16 @@ class Program(Generic[S]):
 
     def get_label(self, name: str) -> str:
         return self.labels.get(name, name)
+
+    @cached_property
+    def merged(self) -> "Program[S]":
+        """The same program with each tensor in its home. It gives the same results, with fewer copies."""
+
+        def move(names: Sequence[str]) -> tuple[str, ...]:
+            return tuple(self.homes.get(name, name) for name in names)
+
+        run = tuple(replace(step, reads=move(step.reads), writes=move(step.writes)) for step in self.run)
+        return replace(self, run=run, homes={}) if self.homes else self
 
     @cached_property
     def packed(self) -> Allocation:

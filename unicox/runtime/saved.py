@@ -112,12 +112,15 @@ class _Record(msgspec.Struct, kw_only=True):
     exclusive: bool = False
     labels: dict[str, str] = {}
     checks: dict[str, str] = {}
+    homes: dict[str, str] = {}
+    updates: dict[str, str] = {}
     assembly: str = ""
     outcome: Outcome | None = None
     operators: tuple[Operator, ...] = ()
 
 
-_SHARED_FIELDS = "inputs", "outputs", "threads", "exclusive", "labels", "checks"  # of a record and a program
+# Of a record and a program.
+_SHARED_FIELDS = "inputs", "outputs", "threads", "exclusive", "labels", "checks", "homes", "updates"
 
 
 def write(path: str | os.PathLike[str], code: Code, about: Outcome | Sequence[Operator]) -> None:

@@ -100,7 +100,7 @@ def test_odd_names_types_and_shapes_and_the_operators_that_are_left_to_tvm():
     outputs = [net.ScatterElements(one, order, one) for one in (x, half, mask)]
     outputs += [net.CumSum(x, np.int64(1)), net.ReduceProd(x), x, net.Relu(empty), net.Neg(np.int32([1, 2]))]
     network = unicox.compile(net.model(*outputs), trials=0)
-    assert sum("left to TVM" in row.reason for row in network.operators) == 5
+    assert sum("left to TVM" in row.reason for row in network.operators) == 2
     network.export("odd.o")
     assert_same_from_c({"odd": (network, net.feeds)}, "cc", "odd.o")
 

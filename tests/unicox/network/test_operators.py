@@ -15,7 +15,7 @@ f32, i64 = np.float32, np.int64
 MODULES = """argmax attention averagepool bitshift celu convtranspose cosh dropout einsum elu equal gemm
     gridsample isinf layernormalization lppool lrn max maxpool meanvariancenormalization mod onehot pad pow
     prelu reduce_log_sum_exp reducemax resize rmsnormalization rotaryembedding scatterelements scatternd selu
-    shrink sinh slice spacetodepth split topk upsample"""
+    shrink sinh slice spacetodepth split tensorscatter topk upsample"""
 CASES = node_tests(*MODULES.split())
 ATTENTIONS = "test_attention_3d_gqa_causal", "test_attention_4d_with_past_and_present_qk_matmul_bias"
 LEFT_OUT = (

@@ -9,9 +9,9 @@ from onnx_models import Builder
 
 import unicox
 from hwdesc.model import DTYPES, Tensor
-from unicox.runtime.network import Runner
 from unicox.runtime.offsets import count_alive
 from unicox.runtime.program import Allocation, Program, Step
+from unicox.runtime.running import Runner
 
 
 def make_tensors(const=(), **sizes):

@@ -38,7 +38,8 @@ def format_function(
     body = writer.scope.finish()
     used = scopes.find_words(body)
     unused = [f"(void){array.name};" for array in arrays if array.name not in used]
-    parameters = ", ".join(f"{array.type}restrict {array.name}" for array in arrays) or "void"
+    apart = "restrict " * bool(function.attrs.get("tirx.noalias", True))
+    parameters = ", ".join(f"{array.type}{apart}{array.name}" for array in arrays) or "void"
     return [f"UX_STEP {name}({parameters}) {{", *scopes.indent(["UX_FENCE();", *unused, *body]), "}"]
 
 

@@ -142,7 +142,7 @@ class Built:
     @cached_property
     def _alone(self) -> tuple[Program[Step], dict[str, Any]]:
         return temporaries.move_to_arena(
-            *in_place.overwrite_sources(self.program, self.lowered.functions), self.chip
+            *in_place.overwrite_sources(self.program.merged, self.lowered.functions), self.chip
         )
 
     def _compile_alone(

@@ -1,4 +1,4 @@
-"""Functions that TVM wrote, such as a scatter or a sort. They go through the passes of its own pipeline."""
+"""Functions that TVM wrote, such as a sort. They go through the passes of its own pipeline."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ _MARK = "unicox.opaque"
 
 
 def mark(function: Any) -> Any:
-    """The function, to be run on one thread: TVM's scatter would start a parallel loop per index."""
+    """The function, to be run on one thread: TVM may start a parallel loop for each element."""
 
     def make_serial(loop: Any) -> Any:
         if loop.kind != nodes.PARALLEL:
@@ -24,7 +24,7 @@ def mark(function: Any) -> Any:
         return tirx.For(loop.loop_var, loop.min, loop.extent, nodes.SERIAL, loop.body)
 
     def drop_pragma(statement: Any) -> Any:
-        """Its scatter has one that its code generator warns of."""
+        """Some are of a kind that its code generator warns of."""
         return statement.body if statement.attr_key == "pragma_scope" else statement
 
     body = tvm_ffi.structural_map(function.body, [(tirx.For, make_serial), (tirx.AttrStmt, drop_pragma)])

@@ -1,10 +1,11 @@
 """The operators that only move entries, where TVM's converter is wrong or refuses in some case."""
 
-from functools import partial
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
-from tvm import relax
+import tvm
+from tvm import relax, tirx
 from tvm.relax import op
 
 import hwdesc
@@ -62,31 +63,57 @@ def _slice(ctx: Context, attributes: Attributes, x: Value, *given: Value) -> Val
     return x
 
 
-def _check_indices(ctx: Context, indices: Value, extent: int) -> Value:
-    """Pass indices through a gather, which checks them and clamps them to the extent."""
-    return ctx.by_tvm("Gather", {}, constant(np.arange(extent), "int64"), ctx.builder.normalize(indices))
-
-
 def _gather_nd(ctx: Context, attributes: Attributes, x: Value, at: Value) -> Value:
     return ctx.by_tvm("GatherND", attributes, x, ctx.cast(at, "int64"))
 
 
 def _scatter_nd(ctx: Context, attributes: Attributes, x: Value, at: Value, updates: Value) -> Value:
-    if 0 in shape_of(updates):
-        return x
-    at = ctx.cast(at, "int64")
-    extents = shape_of(x)[: shape_of(at)[-1]]
-    columns = (op.strided_slice(at, [-1], [n], [n + 1]) for n in range(len(extents)))
-    at = ctx.builder.emit(op.concat(list(map(partial(_check_indices, ctx), columns, extents)), -1))
-    reduction = attributes.get("reduction", "none").replace("none", "update")
-    return op.scatter_nd(x, at, updates, reduction)
+    """PyTorch writes back a slice that is the whole tensor as a scatter to each index in turn."""
+    reduction = _read_reduction(attributes)
+    if isinstance(at, tvm.ir.GenericConst) and reduction == "update" and shape_of(updates) == shape_of(x):
+        places = np.moveaxis(np.indices(shape_of(at)[:-1]), 0, -1)
+        if np.array_equal(at.value.numpy(), places):
+            return updates
+    return x if 0 in shape_of(updates) else op.scatter_nd(x, at, updates, reduction)
 
 
 def _scatter_elements(ctx: Context, attributes: Attributes, x: Value, at: Value, updates: Value) -> Value:
-    """TVM's own writes to wrong places where the indices are smaller than the data on another axis."""
-    columns = [constant(own[..., None], "int64") for own in np.indices(shape_of(at))]
-    columns[attributes.get("axis", 0)] = op.expand_dims(ctx.cast(at, "int64"), -1)
-    return _scatter_nd(ctx, attributes, x, op.concat(columns, -1), updates)
+    axis, reduction = attributes.get("axis", 0), _read_reduction(attributes)
+    return x if 0 in shape_of(updates) else op.scatter_elements(x, at, updates, axis, reduction)
+
+
+def _read_reduction(attributes: Attributes) -> str:
+    return attributes.get("reduction", "none").replace("none", "update")
+
+
+def _scatter_rows(
+    ctx: Context, attributes: Attributes, cache: Value, rows: Value, start: Value = None
+) -> Value:
+    """Each sample's rows go into its cache from its own start on. A negative one is out of range."""
+    shape, mode = shape_of(cache), attributes.get("mode", "linear")
+    axis = range(len(shape))[attributes.get("axis", -2)]
+    batch, count, extent = shape[0], shape_of(rows)[axis], shape[axis]
+    if mode not in ("linear", "circular"):
+        raise hwdesc.Error(f"`{mode}` is no `mode`")
+    if not axis or count > extent or (start is not None and shape_of(start) != (batch,)):
+        raise hwdesc.Error(
+            "it needs an axis after the first, room for the update, and an index for each sample"
+        )
+    if 0 in shape_of(rows):
+        return cache
+
+    def place(start: Any, row: Any, sample: Any, is_row: Any) -> Any:
+        if mode == "circular":
+            return tirx.Select(is_row, (start % extent + row) % extent, sample)
+        is_inside = tirx.all(start >= 0, start < extent)
+        return tirx.Select(is_row, tirx.Select(is_inside, start + row, tirx.IntImm("int64", extent)), sample)
+
+    start = op.reshape(constant(np.zeros(batch), "int64") if start is None else start, [batch, 1, 1])
+    grid = constant(np.arange(count)[:, None], "int64"), constant(np.arange(batch)[:, None, None], "int64")
+    at = ctx.elementwise(place, start, *grid, constant([False, True], "bool"))
+    order = [0, axis, *(other for other in range(1, len(shape)) if other != axis)]
+    cache, rows = (ctx.builder.emit(op.permute_dims(one, order)) for one in (cache, rows))
+    return op.permute_dims(op.scatter_nd(cache, at, rows), np.argsort(order).tolist())
 
 
 def _split(ctx: Context, attributes: Attributes, x: Value, split: Value = None) -> Value:
@@ -113,4 +140,5 @@ CONVERTERS: Converters = {
     "Scatter": _scatter_elements,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter_nd,
+    "TensorScatter": _scatter_rows,
 }

@@ -1,0 +1,146 @@
+"""Runs a network's steps, in memory of its own and in the caches that a caller lends it."""
+
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm_ffi
+
+import hwdesc
+from hwdesc.model import Tensor
+from unicox.runtime import arrays, exiting, kernel
+from unicox.runtime.program import Step
+from unicox.runtime.saved import Code
+
+
+class _Cache(NamedTuple):
+    """An input, and the output at `position` that updates it. `slots` are the calls' arguments for both."""
+
+    old: Tensor
+    new: Tensor
+    position: int
+    slots: list[tuple[list[Any], int]]
+    own: Any
+
+    def lend(self, memory: Any) -> None:
+        for arguments, at in self.slots:
+            arguments[at] = memory
+
+
+class Runner:
+    """The memory for one run of a network at a time, and each step's call with its arguments made already.
+
+    `arrays` has a view of every tensor of the program, by name. One in the arena holds its value from the
+    step that writes it to the last that reads it. `inputs` has each input and its view, by the user's name.
+    """
+
+    def __init__(self, code: Code) -> None:
+        kernel.check_machine(code)
+        program, tensors = code.program.merged, code.program.tensors
+        assert code.weights is not None
+        arena = arrays.allocate(program.arena.size)
+        self.arrays = {name: arrays.empty(tensors[name]) for name in (*program.inputs, *program.outputs)}
+        self.arrays |= arrays.split(code.weights, program.packed, tensors)
+        self.arrays |= arrays.split(arena, program.arena, tensors)
+        for name, home in (
+            *code.program.homes.items(),
+            *((old, new) for new, old in program.updates.items()),
+        ):
+            self.arrays[name] = self.arrays[home].reshape(tensors[name].array_shape)
+        ports = {
+            name: replace(tensors[name], name=program.get_label(name))
+            for name in (*program.inputs, *program.outputs)
+        }
+        self.inputs = {ports[name].name: (ports[name], self.arrays[name]) for name in program.inputs}
+        self.labels = {tensor.name for tensor in ports.values()}
+        self._steps = code.program.run
+        self._copied = [
+            (ports[n], self.arrays[n]) for n in program.inputs if n not in program.updates.values()
+        ]
+        self._outputs = [(ports[name], self.arrays[name]) for name in program.outputs]
+        self._checks = [(self.arrays[name], message) for name, message in program.checks.items()]
+        spans = ((program.arena.offsets[name], tensors[name].bytes) for name in program.checks)
+        self._arena, self._flags = (
+            arena,
+            np.array([at + n for at, size in spans for n in range(size)], np.intp),
+        )
+        self._turn = kernel.DEVICE if program.exclusive else nullcontext()
+        passed = {name: _hand_over(array) for name, array in self.arrays.items()}
+        self._calls = [(code.loaded[s.name], [passed[name] for name in s.parameters]) for s in program.run]
+        slots: dict[str, list[tuple[list[Any], int]]] = {name: [] for name in self.arrays}
+        for step, (_, arguments) in zip(program.run, self._calls, strict=True):
+            for at, name in enumerate(step.parameters):
+                slots[name].append((arguments, at))
+        self._caches = [
+            _Cache(ports[old], ports[new], program.outputs.index(new), slots[old] + slots[new], passed[new])
+            for new, old in program.updates.items()
+        ]
+        exiting.guard(self, [function for function, _ in self._calls])
+
+    def run(self, given: Mapping[str, Any]) -> tuple[np.ndarray, ...]:
+        for tensor, array in self._copied:
+            array[...] = arrays.check(tensor, given[tensor.name])
+        targets = [self._find_target(tensor, given) for tensor, _ in self._outputs]
+        lent = {
+            one.position: _find_memory(one, given[one.old.name], targets[one.position])
+            for one in self._caches
+        }
+        self._call_steps(list(map(_hand_over, lent.values())))
+        if self._checks and self._arena[self._flags].any():
+            raise hwdesc.Error(next(message for flag, message in self._checks if flag.any()))
+        results = []
+        for at, ((_, own), target) in enumerate(zip(self._outputs, targets, strict=True)):
+            if target is None:
+                target = lent[at] if at in lent else own.copy()
+            elif (written := lent.get(at, own)) is not target:
+                target[...] = written
+            results.append(target)
+        return tuple(results)
+
+    @exiting.calls_kernels
+    def step_through(self) -> Generator[Step, None, None]:
+        """Run on what the inputs' `arrays` hold, and pause after each step. All that it names is intact."""
+        with self._turn:
+            for step, (function, arguments) in zip(self._steps, self._calls, strict=True):
+                function(*arguments)
+                yield step
+
+    def _find_target(self, output: Tensor, given: Mapping[str, Any]) -> np.ndarray | None:
+        """The array that the caller gave for an output. A name that an input has too is the input's."""
+        if given.get(output.name) is None or output.name in self.inputs:
+            return None
+        return arrays.check_writable(output, given[output.name])
+
+    @exiting.calls_kernels
+    def _call_steps(self, memories: Sequence[Any]) -> None:
+        """With these memories for the caches, which are not held on to afterwards."""
+        starts = sorted(zip((memory.data_ptr() for memory in memories), range(len(memories)), strict=True))
+        for (start, first), (later, second) in pairwise(starts):
+            if later - start < self._caches[first].new.bytes:
+                raise hwdesc.Error(
+                    f"`{self._caches[first].new.name}` overlaps `{self._caches[second].new.name}`"
+                )
+        try:
+            for cache, memory in zip(self._caches, memories, strict=True):
+                cache.lend(memory)
+            with self._turn:
+                for function, arguments in self._calls:
+                    function(*arguments)
+        finally:
+            for cache in self._caches:
+                cache.lend(cache.own)
+
+
+def _find_memory(cache: _Cache, given: Any, target: np.ndarray | None) -> np.ndarray:
+    """The caller's array if it is both the input and the output, and otherwise a copy of the input."""
+    source = target if given is target is not None else arrays.check(cache.old, given)
+    if target is not None and arrays.is_plain(target) and arrays.is_same(source, target):
+        return target
+    return arrays.copy(cache.new, source)
+
+
+def _hand_over(array: np.ndarray) -> Any:
+    return tvm_ffi.from_dlpack(arrays.as_bytes(array))
