@@ -255,6 +255,18 @@ def scatter_nd(d):
     return _add_scatter(d, x, indices, shape + x.shape[depth:], reduction, {})
 
 
+@recipe("TensorScatter")
+def tensor_scatter(d):
+    cache, attributes = d.main((2, 4)), d.some(mode=d.pick("linear", "circular"))
+    axis = d.between(1, cache.rank - 1)
+    attributes |= {} if axis == cache.rank - 2 else {"axis": d.spell_axis(axis, cache.rank)}
+    extent, count = cache.shape[axis], d.between(1, cache.shape[axis])
+    last = 3 * extent if attributes.get("mode") == "circular" else extent - count
+    starts = d.given(d.rng.integers(0, last + 1, cache.shape[0])) if d.chance(0.8) else None
+    rows = d.operand((*cache.shape[:axis], count, *cache.shape[axis + 1 :]), cache.dtype)
+    return d.add([cache, rows, starts], attributes)
+
+
 @recipe("OneHot")
 def one_hot(d):
     require(d.last is None)
