@@ -16,6 +16,7 @@ from unicox.codegen.cpu.build import Built
 from unicox.codegen.cpu.program import Nest, rewrite
 from unicox.network import (
     budget,
+    caches,
     checking,
     constants,
     cutting,
@@ -74,6 +75,8 @@ class Lowering:
             exclusive=self._exclusive,
             labels={name: port.name for name, port in ports.items()},
             checks={tensor.name: message for tensor, message in graph.checks.items()},
+            homes=graph.homes,
+            updates=graph.updates,
         )
         functions = {name: structure.function for structure, name in self._functions.items()}
         return build.Lowered(program, functions, tuple(self._instrs.values()))
@@ -154,9 +157,8 @@ class Lowering:
         self.operators.append(make_banded_row(group, used, reasons, measured))
 
     def add_opaque(self, step: Opaque) -> None:
-        self._add_step(opaque.mark(step.function), [tensor.name for tensor in step.sources], step.results)
-        reason = f"left to TVM, without vectors or threads: {step.reason}"
-        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=reason))
+        self._add_step(step.function, [tensor.name for tensor in step.sources], step.results)
+        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=step.reason))
 
     def share_functions(self) -> None:
         """Lets kernels that differ only in their numbers share a function too.
@@ -210,6 +212,7 @@ def plan(
     banded, within = cutting.fuse_attention(graph, chip, mode, threads, frugal)
     groups, reasons = grouping.group_nodes(graph, chip, mode, banded)
     reasons |= within
+    groups = caches.update_in_place(groups, graph)
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
     return [new for old in groups for new in winograd.where_faster(old, graph, chip)], reasons
