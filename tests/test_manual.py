@@ -12,7 +12,8 @@ from manual import DOCS, ROOT
 import hwdesc
 import unicox
 
-PAGES = [*ROOT.glob("*.md"), *(page for folder in ("docs", "spec", "examples", "dataset", "editors") for page in (ROOT / folder).rglob("*.md") if "node_modules" not in page.parts)]
+FOLDERS = "docs", "spec", "dataset", "examples/*", "editors", "editors/*"
+PAGES = sorted(page for folder in (".", *FOLDERS) for page in ROOT.glob(f"{folder}/*.md"))
 
 
 @pytest.mark.parametrize("name", ["matching.md", "python.md"])
@@ -63,7 +64,9 @@ def test_the_readme_leads_to_every_page():
 
 def test_the_source_points_only_at_pages_that_exist():
     folders = "hwdesc", "unicox", "intrinsics", "benchmarks", "examples", "tests"
-    files = (path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".py", ".hw", ".c"))
+    files = (
+        path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".py", ".hw", ".c")
+    )
     pointers = {
         (path.name, link)
         for path in files

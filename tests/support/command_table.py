@@ -18,7 +18,10 @@ def describe_option(option):
     choices = "\\|".join(getattr(option.type, "choices", ()))
     usage = " ".join(filter(None, [option.opts[0], option.metavar or choices]))
     is_stated = option.default is not None and not option.is_flag
-    return f"`{usage}`", option.help + f" Default: {option.default}." * is_stated + " Required." * option.required
+    return (
+        f"`{usage}`",
+        option.help + f" Default: {option.default}." * is_stated + " Required." * option.required,
+    )
 
 
 def page():
@@ -28,8 +31,9 @@ def page():
             takers.setdefault(describe_option(option), []).append(name)
     shared, own = [], []
     for (usage, meaning), names in takers.items():
-        others = [name for name in commands if name not in names]
-        said = ", ".join(names) if len(names) < len(others) else " but ".join(filter(None, ["all", ", ".join(others)]))
+        others = ", ".join(name for name in commands if name not in names)
+        most = f"all but {others}" if others else "all"
+        said = most if 2 * len(names) > len(commands) else ", ".join(names)
         (shared if len(names) > 1 else own).append((said, usage, meaning))
     return fill(
         PAGE.read_text(),

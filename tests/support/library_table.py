@@ -22,7 +22,9 @@ ADVICE = "docs/library.md is out of date: run `python tests/support/library_tabl
 
 def proofs():
     """The proof that the page claims for each of the library's instructions."""
-    rows = [line.strip("| ").split(" | ") for line in split_page(PAGE.read_text(), "instructions")[1].splitlines()]
+    rows = [
+        line.strip("| ").split(" | ") for line in split_page(PAGE.read_text(), "instructions")[1].splitlines()
+    ]
     claimed = {name: row[-1] for row in rows for name in re.findall(r"`(\w+)`", row[-2])}
     return {name: proof for name, proof in claimed.items() if name in walk.INSTRS}
 

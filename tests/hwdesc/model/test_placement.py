@@ -2,7 +2,6 @@
 
 import re
 from itertools import combinations
-from pathlib import Path
 
 import pytest
 from kernels import chip_of, matmul, workload_of

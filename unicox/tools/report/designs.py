@@ -1,5 +1,6 @@
 """The page of an exploration: the front, what bounds each design, and a table. Or the front alone, as SVG."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from unicox.estimator.designs import Design
 from unicox.estimator.rows import count_bounds
 from unicox.tools.report import charts, table, units
 from unicox.tools.report.markup import Content, Markup, tag
-from unicox.tools.report.page import draw_style, frame_page
+from unicox.tools.report.page import frame_page, read_style
 from unicox.tools.report.plot import Axis, Plot, dot, draw_label, path, text
 
 _MOST_NUMBERED = 30
@@ -55,7 +56,7 @@ def draw_chart(subject: str, chip: str, designs: Sequence[Design]) -> str:
     plots = [page.draw_front(cost) for cost in page.costs[:1]] if page else []
     return tag(
         "svg",
-        draw_style(),
+        tag("style", Markup(_resolve_colors(read_style()))),
         tag("rect", width=width, height=height, class_="paper"),
         tag("svg", plots, width=_WIDTH, height=_HEIGHT, style=f"width: {_WIDTH}px"),
         (text(words, (_WIDTH + 10, _LINE * (at + 1.3)), kind) for at, (words, kind) in enumerate(lines)),
@@ -63,6 +64,13 @@ def draw_chart(subject: str, chip: str, designs: Sequence[Design]) -> str:
         viewBox=f"0 0 {width} {height}",
         class_="chart",
     )
+
+
+def _resolve_colors(style: str) -> str:
+    """Write out the light theme's colors, since most programs that open SVG files ignore CSS variables."""
+    colors = dict(reversed(re.findall(r"--(\w+): (#\w+)", style))) | {"own": "currentColor"}
+    style = style.replace("--own:", "color:")
+    return re.sub(r"var\(--(\w+)\)", lambda found: colors.get(found[1], found[0]), style)
 
 
 class _Page:
