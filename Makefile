@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench vscode
 
 demo: .venv/installed
 	$(BIN)/unicox tune bert --hw host
@@ -22,6 +22,10 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/onednn.py bert resnet50 odd floats --threads 1 2
 	$(BIN)/python benchmarks/signs.py bert resnet50
 	$(BIN)/python benchmarks/overheads.py
+
+# Needs Node.js 20. It leaves editors/vscode/unicox.vsix, for `code --install-extension`.
+vscode:
+	cd editors/vscode && npm install --no-audit --no-fund && npm test && npm run package
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

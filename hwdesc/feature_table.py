@@ -15,8 +15,9 @@ from hwdesc.errors import Error
 from hwdesc.feature_routes import count_start_cycles, describe_place, or_nan
 from hwdesc.machine import targets
 from hwdesc.machine.loader import load
-from hwdesc.model import emit, expr, hierarchy, routes, sizes, typed
+from hwdesc.model import emit, expr, hierarchy, routes, sizes
 from hwdesc.model.chip import Chip, Cost, Instr, Memory, Operand
+from hwdesc.model.operations import count_operations
 
 Entries = dict[str, float]
 
@@ -157,13 +158,11 @@ def _axis_entries(extents: Iterable[int]) -> Entries:
 
 
 def _operation_entries(instr: Instr, operand_bytes: int) -> Entries:
-    counts, casts = Counter[str](), 0
-    for statement in instr.statements:
-        nodes, operators = list(expr.walk(statement.value)), typed.operators_in(statement.value)
-        combining = [] if statement.combiner == "=" else [statement.combiner.removesuffix("=")]
-        for operator in (*operators, *combining):
-            counts[_OPERATORS.get(operator, operator)] += statement.points
-        casts += sum(isinstance(node, expr.Cast) for node in nodes) * statement.points
+    counts = Counter[str]()
+    for operator, count in count_operations(instr).items():
+        counts[_OPERATORS.get(operator, operator)] += count
+    nodes = ((node, statement) for statement in instr.statements for node in expr.walk(statement.value))
+    casts = sum(statement.points for node, statement in nodes if isinstance(node, expr.Cast))
     return {
         **{name: counts[name] for name in ("multiply", "add", "subtract", "abs", "min", "max")},
         **{kind: sum(counts[name] for name in names) for kind, names in _OPERATOR_KINDS.items()},

@@ -1,11 +1,13 @@
-"""What an editor asks about `.hw` text, with no protocol: `unicox.tools.editor` speaks that.
+"""What an editor asks about `.hw` text. The protocol is left to `unicox.tools.editor`.
 
     formatting  the one style, with `layout` for blocks and clauses, and `spacing` within a line
-    words       what each name is there for, even in a half-typed line
-    workspace   open and saved files, their `use`s, and the way from a name to its definition and back
-    mistakes    those of a description, placed in one of its files
+    words       what each name of a line is there for, even if the line is half typed
+    documents   a file's words, with their scopes, and its outline
+    workspace   saved and unsaved files, and which uses which
+    mistakes    those of a description, each placed in the file at hand
+    navigation  from a name to its definitions, and back
     completion  what may stand at a place
-    hovering    what was inferred about a name, with the `glossary` for the language's own
+    hovering    what was inferred about a name; the `vocabulary` explains the language's own words
 
 Nothing here resolves a target, compiles C or starts a command.
 """

@@ -24,7 +24,8 @@ def format_file(path: Path, unsaved: bytes | None = None) -> str:
     text = read_text(path, unsaved)
     paragraphs = _split_paragraphs(_add_comments(lay_out(text), text))
     formatted = "\n".join("".join(_format_rows(rows)) for rows in paragraphs)
-    _require_same(text, Text(formatted, text.file))
+    if formatted != text.content:
+        _require_same(text, Text(formatted, text.file))
     return formatted
 
 

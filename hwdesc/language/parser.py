@@ -57,9 +57,10 @@ def parse(rule: str, code: str, locate: Locate) -> Any:
     return _Nodes(locate).build(tree)
 
 
-def list_tokens(rule: str, code: str) -> list[Token]:
+@lru_cache(maxsize=1024)
+def list_tokens(rule: str, code: str) -> tuple[Token, ...]:
     """The tokens of a line that parses, punctuation included."""
-    return _lark().parse_interactive(code, start=rule).exhaust_lexer()
+    return tuple(_lark().parse_interactive(code, start=rule).exhaust_lexer())
 
 
 @lru_cache(maxsize=1024)

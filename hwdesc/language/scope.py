@@ -15,6 +15,7 @@ FUNCTIONS = {"abs": 1, "min": 2, "max": 2}  # with the number of their arguments
 _OPERATORS = {"+": add, "-": sub, "*": mul, "/": truediv}
 BITWISE = {"&": and_, "|": or_, "^": xor, "<<": lshift, ">>": rshift}
 COMPARATORS = "<", "<=", "==", "!=", ">=", ">"
+_COPIED = 100  # names; a copy is faster to search than a chain, but not to make for each turn of a loop
 _LARGEST_FLOAT = {"f16": 65504.0, "bf16": 3.39e38, "f32": 3.4028235e38}
 
 
@@ -30,6 +31,8 @@ class Scope(NamedTuple):
     is_shrunk: bool = False
 
     def binding(self, values: Mapping[str, int | DType]) -> "Scope":
+        if isinstance(self.values, dict) and len(self.values) < _COPIED:
+            return self._replace(values={**self.values, **values})
         return self._replace(values=ChainMap(values, self.values))  # type: ignore[arg-type]
 
     def unknown(

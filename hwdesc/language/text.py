@@ -31,6 +31,12 @@ class Text:
     def _starts(self) -> list[int]:
         return [0, *accumulate(len(line) + 1 for line in self._lines[:-1])]
 
+    def find_offset(self, line: int, column: int) -> int:
+        """The reverse of `locate`. A place beyond the end of its line, or of the text, counts as that end."""
+        if line > len(self._lines):
+            return len(self.content)
+        return self._starts[line - 1] + min(column - 1, len(self._lines[line - 1]))
+
     def locate(self, offset: int) -> Location:
         row = bisect_right(self._starts, offset) - 1
         return Location(self.file, row + 1, offset - self._starts[row] + 1, self._lines[row])

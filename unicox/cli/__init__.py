@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS = (
-    *("new", "list", "check", "format", "show", "features", "match", "verify", "probe"),
+    *("new", "list", "check", "format", "lsp", "show", "features", "match", "verify", "probe"),
     *("estimate", "explore", "tune", "compile", "report", "export"),
     *("collect", "train", "evaluate", "transfer", "select"),
 )
