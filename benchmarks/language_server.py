@@ -39,6 +39,7 @@ def make_questions(uri: str, text: str, shift: int) -> dict[str, object]:
             types.ReferenceContext(True), document, point_at(r"\A[\s\S]*?^(param|instr) \w")
         ),
         types.TEXT_DOCUMENT_DOCUMENT_SYMBOL: types.DocumentSymbolParams(document),
+        types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL: types.SemanticTokensParams(document),
         types.TEXT_DOCUMENT_FORMATTING: types.DocumentFormattingParams(
             document, types.FormattingOptions(4, True)
         ),

@@ -3,6 +3,7 @@
     formatting  the one style, with `layout` for blocks and clauses, and `spacing` within a line
     words       what each name of a line is there for, even if the line is half typed
     documents   a file's words, with their scopes, and its outline
+    colouring   the kind of each piece of a text
     workspace   saved and unsaved files, and which uses which
     mistakes    those of a description, each placed in the file at hand
     navigation  from a name to its definitions, and back

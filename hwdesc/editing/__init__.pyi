@@ -1,3 +1,4 @@
+from .colouring import list_pieces
 from .completion import complete
 from .documents import Document, Entry, Span, read_document
 from .formatting import format_file
@@ -5,7 +6,7 @@ from .hovering import describe
 from .mistakes import Mistake, find_mistakes
 from .navigation import find_definitions, find_references
 from .vocabulary import VOCABULARY
-from .words import Role, Word
+from .words import Role
 from .workspace import Workspace
 
 __all__ = [
@@ -15,7 +16,6 @@ __all__ = [
     "Mistake",
     "Role",
     "Span",
-    "Word",
     "Workspace",
     "complete",
     "describe",
@@ -23,5 +23,6 @@ __all__ = [
     "find_mistakes",
     "find_references",
     "format_file",
+    "list_pieces",
     "read_document",
 ]

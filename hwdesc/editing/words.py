@@ -14,10 +14,10 @@ from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.keywords import MARKS
 from hwdesc.language.outline import Line
 
-TOKEN = re.compile(
-    r'"[^"\n]*"?|0x[0-9A-Fa-f]+|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?|(?P<name>\w+(?:\.\w+)*)|[-+<>=!]=|<<|>>|\S',
-    re.ASCII,
-)
+STRING = r'"[^"\n]*"?'  # whose end may still be missing
+NUMBER = r"0x[0-9A-Fa-f]+|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?"
+NAME = r"\w+(?:\.\w+)*"
+TOKEN = re.compile(rf"{STRING}|{NUMBER}|(?P<name>{NAME})|[-+<>=!]=|<<|>>|\S", re.ASCII)
 
 
 class Role(StrEnum):

@@ -84,4 +84,5 @@ class Buffers:
 
     def _make_position(self, location: Location, mark: int) -> types.Position:
         before = _BYTE_ORDER_MARK * (mark if location.line == 1 else 0) + location.text[: location.column - 1]
-        return types.Position(location.line - 1, self._codec.client_num_units(before))
+        units = len(before) if before.isascii() else self._codec.client_num_units(before)  # which is slow
+        return types.Position(location.line - 1, units)

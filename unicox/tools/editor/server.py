@@ -35,6 +35,15 @@ _SYMBOL_KINDS = {
     "memory": types.SymbolKind.Struct,
     "chip": types.SymbolKind.Class,
 }
+_COLOURS = {  # the protocol's type of token for each kind of piece
+    **{kind: kind for kind in ("comment", "function", "keyword", "number", "string", "type")},
+    **dict.fromkeys(("choice", "param", "unit"), "enumMember"),
+    "attribute": "property",
+    "built-in": "function",
+    "hardware": "struct",
+    "operand": "parameter",
+}
+_LEGEND = types.SemanticTokensLegend(list(dict.fromkeys(_COLOURS.values())), [])
 
 
 class Server(LanguageServer):
@@ -216,6 +225,21 @@ def _make_symbol(buffer: Buffer, entry: editing.Entry) -> types.DocumentSymbol:
         detail=entry.kind,
         children=[_make_symbol(buffer, child) for child in entry.children],
     )
+
+
+@server.feature(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, _LEGEND)
+def colour_text(params: types.SemanticTokensParams) -> types.SemanticTokens:
+    """For editors that read no TextMate grammar. Each token's place counts from the one before."""
+    buffer, _, document = server.open_document(params.text_document.uri)
+    data, last, locate = [], types.Position(0, 0), document.text.locate
+    for offset, text, kind in editing.list_pieces(document):
+        if kind in _COLOURS:
+            place = server.buffers.make_range(buffer, Span(locate(offset), locate(offset + len(text))))
+            start, colour = place.start, _LEGEND.token_types.index(_COLOURS[kind])
+            step = start.character - last.character * (start.line == last.line)
+            data += [start.line - last.line, step, place.end.character - start.character, colour, 0]
+            last = start
+    return types.SemanticTokens(data)
 
 
 @server.feature(types.TEXT_DOCUMENT_FORMATTING)

@@ -77,6 +77,9 @@ class Tab:
                 types.ReferenceParams(types.ReferenceContext(False), self.id, at)
             ),
             "symbols": await client.text_document_document_symbol_async(types.DocumentSymbolParams(self.id)),
+            "colours": await client.text_document_semantic_tokens_full_async(
+                types.SemanticTokensParams(self.id)
+            ),
             "edits": await client.text_document_formatting_async(
                 types.DocumentFormattingParams(self.id, options)
             ),
@@ -130,6 +133,9 @@ async def test_positions_count_utf_16_and_only_real_line_breaks(client, tmp_path
     answers = await tab.ask_all(2, 31)
     assert [*answers["definitions"]] == [types.Location(tab.uri, span(0, 7, 0, 8))]
     assert [item.text_edit for item in answers["items"]] == [types.TextEdit(span(2, 30, 2, 31), "A")]
+    steps_and_lengths = [tuple(answers["colours"].data[at : at + 3]) for at in range(0, 55, 5)]
+    assert steps_and_lengths[0] == (0, 1, 5)
+    assert steps_and_lengths[-5:] == [(1, 1, 6), (0, 7, 4), (0, 5, 4), (0, 7, 4), (0, 6, 1)]
     formatted = 'param A = 1  #\n\nchip c\n    target llvm(mabi = "😀", x = A)\n'
     assert [*answers["edits"]] == [types.TextEdit(span(0, 1, 3, 0), formatted)]
 
