@@ -139,12 +139,12 @@ class _Suggester:
     def _offer_overrides(self) -> list[Suggestion]:
         use = self._context.subject
         path = use and self._workspace.find_file(self._document, use)
-        words = self._workspace.open(path).declarations if path else []
-        return _offer_words(word for word in words if word.role is Role.PARAM)
+        words = self._workspace.open(path).words if path else []
+        return _offer_words(word for word in words if word.role is Role.PARAM and word.is_definition)
 
     def _offer_c_functions(self) -> list[Suggestion]:
-        functions = self._workspace.list_functions(self._document)
-        return [Suggestion(name, Role.FUNCTION, Path(span.start.file).name, name) for name, span in functions]
+        functions = self._workspace.find_functions(self._document).items()
+        return [Suggestion(name, Role.FUNCTION, Path(at[0].start.file).name, name) for name, at in functions]
 
     def _offer_files(self) -> Iterator[Suggestion]:
         """Those beside the file or in the folder that has been typed, then the library's, in quotes."""

@@ -17,7 +17,7 @@ from hwdesc.language.outline import Line, outline
 from hwdesc.language.report import Hopeless, Report
 from hwdesc.language.text import Text
 
-_OWN = Role.OPERAND, Role.CONSTANT, Role.LOCAL  # what only its instruction sees
+OWN = Role.OPERAND, Role.CONSTANT, Role.LOCAL  # what only its instruction sees
 _OUTLINED = "param", "instr", "memory", "counter", "chip", "target", "cost"
 
 
@@ -45,7 +45,10 @@ class Document:
         self._lets: ChainMap[str, Word] = ChainMap()  # of an `emit`, which its `wait` sees
         with suppress(Hopeless):
             self._add_block(outline(text, Report()), "file", ChainMap(), None)
-        self.declarations = [word for word in self.words if word.is_definition and word.role not in _OWN]
+        self.declarations: dict[tuple[Role, str], list[Word]] = {}
+        for word in self.words:
+            if word.is_definition and word.role not in OWN:
+                self.declarations.setdefault((word.role, word.text), []).append(word)
         self.uses = [word for word in self.words if word.role is Role.FILE]
 
     def find_word(self, offset: int) -> Word | None:
@@ -101,7 +104,7 @@ class Document:
             self.words.append(word)
             if word.role is Role.INDEX:
                 word.context.scope.setdefault(name_index(word.text), word)
-            elif word.is_definition and word.role in _OWN:
+            elif word.is_definition and word.role in OWN:
                 word.context.scope.setdefault(word.text, word)
 
 

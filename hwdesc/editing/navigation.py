@@ -1,10 +1,9 @@
 """From a name to its definitions, and from those to every place that means them, across `use`."""
 
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from hwdesc.editing.documents import Document, Span, name_index
+from hwdesc.editing.documents import OWN, Document, Span, name_index
 from hwdesc.editing.words import Role, Word
 from hwdesc.editing.workspace import Workspace
 from hwdesc.errors import Location
@@ -30,15 +29,19 @@ def find_references(
         return []
     definitions, wanted = resolve(workspace, document, word), _locate_definitions(workspace, document, word)
     name = definitions[0].word.text if definitions else word.text.rpartition("/")[2]
-    places = {_identify(span) for span in wanted}
-    found = [
-        one.locate(other)
-        for one in _list_searched(workspace, document, definitions)
-        for other in one.words
-        if name in other.text
-        and not places.isdisjoint(map(_identify, _locate_definitions(workspace, one, other)))
-    ]
-    return [*wanted * with_definitions, *(span for span in found if _identify(span) not in places)]
+    places, words = {_identify(span) for span in wanted}, {(home.key, own.start) for home, own in definitions}
+
+    def is_reference(one: Document, other: Word) -> bool:
+        if definitions:
+            meant = {(home.key, own.start) for home, own in resolve(workspace, one, other)}
+            return (one.key, other.start) not in words and not words.isdisjoint(meant)
+        return not places.isdisjoint(map(_identify, _locate_definitions(workspace, one, other)))
+
+    searched = (
+        (one, other) for one in _list_searched(workspace, document, definitions) for other in one.words
+    )
+    found = [one.locate(other) for one, other in searched if name in other.text and is_reference(one, other)]
+    return wanted + found if with_definitions else found
 
 
 def resolve(workspace: Workspace, document: Document, word: Word) -> list[Definition]:
@@ -49,22 +52,25 @@ def resolve(workspace: Workspace, document: Document, word: Word) -> list[Defini
         return _resolve_value(workspace, document, word)
     if word.role is Role.INSTR:
         return _find_instr(workspace, document, word.text)
-    found = _find_declared(workspace, document, word.role, word.text)
+    found = list_declared(workspace, document, word.role, word.text)
     if found or word.role is not Role.MEMORY:
         return found
     # An instruction set may leave a memory to the chips that use it.
-    others = (
-        _find_declared(workspace, user, word.role, word.text) for user in workspace.list_users(document)
-    )
+    others = (list_declared(workspace, user, word.role, word.text) for user in workspace.list_users(document))
     return list(dict.fromkeys(one for some in others for one in some))
 
 
-def list_declared(workspace: Workspace, document: Document, role: Role) -> Iterator[Definition]:
-    """What a file can see of one kind. The memories of a used file's chip stay with that file."""
-    for one in workspace.list_used(document):
-        for word in one.declarations:
-            if word.role is role and (one is document or word.context.parent == "file"):
-                yield Definition(one, word)
+def list_declared(
+    workspace: Workspace, document: Document, role: Role, name: str | None = None
+) -> list[Definition]:
+    """What a file can see of one kind, or of that name too. A used file keeps its chip's memories."""
+    return [
+        Definition(one, word)
+        for one in workspace.list_used(document)
+        for key in (one.declarations if name is None else [(role, name)])
+        for word in one.declarations.get(key, ())
+        if word.role is role and (one is document or word.context.parent == "file")
+    ]
 
 
 def list_own(workspace: Workspace, document: Document, word: Word) -> dict[str, Definition]:
@@ -87,28 +93,20 @@ def _resolve_value(workspace: Workspace, document: Document, word: Word) -> list
         return [found]
     if word.role in (Role.TYPE, Role.FUNCTION):
         return []
-    params = _find_declared(workspace, document, Role.PARAM, word.text)
+    params = list_declared(workspace, document, Role.PARAM, word.text)
     return [own[name_index(word.text)]] if word.role is Role.INDEX and not params else params
 
 
 def _find_instr(workspace: Workspace, document: Document, name: str) -> list[Definition]:
     """The blocks of that name, or else those of the family whose member it is."""
-    instrs = list(list_declared(workspace, document, Role.INSTR))
-    fitting = [
-        one
-        for one in instrs
-        if one.word.text == name or (name.startswith(f"{one.word.text}_") and _is_family(one.word))
-    ]
-    longest = max((one.word.text for one in fitting), key=len, default="")
-    return [one for one in fitting if one.word.text == longest]
+    found = list_declared(workspace, document, Role.INSTR, name)
+    while not found and (name := name.rpartition("_")[0]):
+        found = [one for one in list_declared(workspace, document, Role.INSTR, name) if _is_family(one.word)]
+    return found
 
 
 def _is_family(instr: Word) -> bool:
     return any(clause.keyword == "each" for clause in instr.context.line.children)
-
-
-def _find_declared(workspace: Workspace, document: Document, role: Role, name: str) -> list[Definition]:
-    return [one for one in list_declared(workspace, document, role) if one.word.text == name]
 
 
 def _locate_definitions(workspace: Workspace, document: Document, word: Word) -> list[Span]:
@@ -118,17 +116,14 @@ def _locate_definitions(workspace: Workspace, document: Document, word: Word) ->
     found = [home.locate(definition) for home, definition in resolve(workspace, document, word)]
     if found or word.role is not Role.FUNCTION:
         return found
-    return [span for name, span in workspace.list_functions(document) if name == word.text]
+    return workspace.find_functions(document).get(word.text, [])
 
 
 def _list_searched(workspace: Workspace, document: Document, definitions: list[Definition]) -> list[Document]:
     """The files that may name it: those that use its own, and all that these use."""
-    if definitions and definitions[0].word not in definitions[0].document.declarations:
-        homes = [definitions[0].document]
-        if definitions[0].word.context.keyword != "any":
-            return homes
-    else:
-        homes = [home for home, _ in definitions] or workspace.list_used(document)
+    homes = [home for home, _ in definitions] or workspace.list_used(document)
+    if any(word.role in (*OWN, Role.INDEX) and word.context.keyword != "any" for _, word in definitions):
+        return homes
     users = [document, *homes, *(user for home in homes for user in workspace.list_users(home))]
     return list({used.key: used for user in users for used in workspace.list_used(user)}.values())
 

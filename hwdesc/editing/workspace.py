@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 from hwdesc.editing.documents import Document, Span, read_document
 from hwdesc.editing.words import Word
@@ -21,11 +20,6 @@ _FOLDERS_SEARCHED = 2000  # under each of the editor's, so that a huge one can't
 _C_FUNCTION = re.compile(r"^(?!static\b)(?=\w)[\w \t*]*?\b(\w+)\s*\([^;{}()]*\)\s*\{", re.MULTILINE)
 
 
-class Function(NamedTuple):
-    name: str
-    span: Span
-
-
 class Workspace:
     """The files at one moment: it reads each once, so make a new one for each question.
 
@@ -36,6 +30,7 @@ class Workspace:
         self.unsaved, self._folders = unsaved, folders
         self._texts: dict[Path, Text] = {}
         self._used: dict[str, list[Document]] = {}
+        self._functions: dict[str, dict[str, list[Span]]] = {}
 
     def open(self, path: Path) -> Document:
         return read_document(self._read(path))
@@ -73,14 +68,15 @@ class Workspace:
                     keys.add(user.key)
                     yield user
 
-    def list_functions(self, document: Document) -> Iterator[Function]:
+    def find_functions(self, document: Document) -> dict[str, list[Span]]:
         """Those that its C files seem to define. They are only searched as text."""
-        for path in dict.fromkeys(
-            path for one in self.list_used(document) for path in self._list_files(one, ".c")
-        ):
-            text = self._read(path)
-            for found in _C_FUNCTION.finditer(text.content):
-                yield Function(found[1], Span(*map(text.locate, found.span(1))))
+        if document.key not in self._functions:
+            functions = self._functions[document.key] = {}
+            paths = (path for one in self.list_used(document) for path in self._list_files(one, ".c"))
+            for text in map(self._read, dict.fromkeys(paths)):
+                for found in _C_FUNCTION.finditer(text.content):
+                    functions.setdefault(found[1], []).append(Span(*map(text.locate, found.span(1))))
+        return self._functions[document.key]
 
     def _list_files(self, document: Document, suffix: str) -> list[Path]:
         paths = (self.find_file(document, use) for use in document.uses if use.text.endswith(suffix))

@@ -253,6 +253,7 @@ def test_no_damage_to_a_library_file_stops_an_answer(path, random):
         assert editing.find_references(workspace, document, offset, True)[: len(definitions)] == definitions
     assert all((start.line, start.column) <= (end.line, end.column) for start, end in spans)
     try:
-        editing.format_file(path, text.encode())
+        formatted = editing.format_file(path, text.encode())
+        assert editing.format_file(path, formatted.encode()) == formatted
     except hwdesc.Error as error:
         assert mistakes and "would not read the same" not in str(error)
