@@ -6,6 +6,8 @@ cores. A ratio above 1 means that our kernel is the faster.
 
 Without VNNI, oneDNN multiplies bytes with a sequence that saturates, and is wrong on full-range data.
 `--activations 7bit` promises values for which that sequence is exact, so that both sides may use it.
+Const integer weights are drawn from a normal distribution with the deviation `--sigma`, clamped to their
+type, as trained ones are once scaled to fill it. Tuning knows nothing of that. `--sigma 0` draws them evenly.
 
 To get oneDNN: micromamba create -p DIR -c conda-forge 'onednn=*=omp*', then set ONEDNN_ROOT to DIR.
 """
@@ -18,7 +20,7 @@ import tempfile
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import numpy as np
 import peer
@@ -32,7 +34,7 @@ from hwdesc.model.dtypes import Interval
 from unicox import suites
 
 _FORMAT_VERSION = 1
-_LINE = "{:26} {:18} {:>10} {:>10} {:>6} {:>7} {:>5}  {}"
+_LINE = "{:26} {:24} {:>10} {:>10} {:>6} {:>7} {:>5}  {}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,12 @@ def with_7bit_activations(workload: hwdesc.Workload) -> hwdesc.Workload:
     return replace(workload, tensors={**workload.tensors, x.name: replace(x, range=Interval(0, 127))})
 
 
+def with_bell_weights(workload: hwdesc.Workload, sigma: float) -> hwdesc.Workload:
+    weights = (tensor for tensor in workload.inputs if tensor.const and not tensor.dtype.is_float)
+    bells = {tensor.name: replace(tensor, spread=sigma or None) for tensor in weights}
+    return replace(workload, tensors={**workload.tensors, **bells})
+
+
 def compare(
     suite: str,
     workload: hwdesc.Workload,
@@ -76,7 +84,7 @@ def compare(
     import peak  # brings TVM, which the peer's process, importing this file, must not load
 
     kernel = unicox.tune(workload, chip, trials=options.trials, threads=threads, store=options.store)
-    inputs = reference.draw_inputs(workload, seed=1)
+    inputs = reference.draw_inputs(with_bell_weights(workload, options.sigma), seed=1)
     expected = reference.expected(workload, inputs)
     const = {tensor.name: inputs[tensor.name] for tensor in workload.inputs if tensor.const}
     arrays = {name: timing.aligned(array) for name, array in inputs.items() if name not in const}
@@ -135,7 +143,8 @@ def print_summary(rows: list[Row]) -> None:
     if ratios := {row.workload: row.ratio for row in rows if row.ratio}:
         worst = min(ratios, key=ratios.__getitem__)
         mean, inexact = geometric_mean(ratios.values()), sum(bool(row.peer_wrong) for row in rows)
-        print(f"geometric mean {mean:.3f}, minimum {ratios[worst]:.3f} ({worst})", end="; ")
+        print(f"geometric mean {mean:.3f}, median {median(ratios.values()):.3f}", end=", ")
+        print(f"minimum {ratios[worst]:.3f} ({worst})", end="; ")
         print(f"oneDNN is inexact on {inexact} of {len(ratios)}")
 
 
@@ -148,6 +157,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=21, metavar="N", help="turns that each side takes")
     parser.add_argument("--only", action="append", metavar="NAME", help="only this layer; may be repeated")
     parser.add_argument("--activations", choices=["full", "7bit"], default="full")
+    parser.add_argument("--sigma", type=float, default=32, help="of const integer weights; 32 by default")
     parser.add_argument("--store", type=Path, metavar="PATH")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the rows here")
     parser.add_argument("--onednn", type=Path, default=os.environ.get("ONEDNN_ROOT"), metavar="DIR")
@@ -156,6 +166,8 @@ def parse_options() -> argparse.Namespace:
         parser.error("set ONEDNN_ROOT, or --onednn, to where oneDNN 3 is installed; see --help")
     if min(options.rounds, *options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
+    if not options.sigma >= 0:
+        parser.error("--sigma must be at least 0")
     return options
 
 
@@ -197,9 +209,13 @@ def main() -> int:
                         rows.append(compare(suite, workload, chip, threads, other, options))
                         print_row(rows[-1])
                     print_summary(rows[-len(workloads) :])
+            if len(chosen) > 1:
+                print("\nall suites: ", end="")
+                print_summary([row for row in rows if row.threads == threads])
     if options.json:
         setting = {"chip": chip.name, "target": dict(chip.target.options), "trials": options.trials}
         setting |= {"activations": options.activations, "onednn": other.version, "instruction_set": limit}
+        setting |= {"sigma": options.sigma}
         report = {"version": _FORMAT_VERSION, **setting, "rows": [asdict(row) for row in rows]}
         options.json.write_text(json.dumps(report, indent=1))
     return int(any(row.wrong for row in rows))

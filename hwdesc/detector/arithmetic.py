@@ -5,12 +5,13 @@ only decide which bindings are tried first.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from enum import IntEnum
 from functools import cache, partial
 from itertools import islice, product
+from math import inf
 
-from hwdesc.detector import trees
+from hwdesc.detector import splitting, trees
 from hwdesc.detector.access import Feeding, Lanes
 from hwdesc.detector.algebra import NormalForm, Normalizer, add, from_factor
 from hwdesc.detector.match import Binding
@@ -50,10 +51,11 @@ _SEARCHES = (
 )
 
 
-def find_bindings(workload: Workload, instr: Instr) -> list[Binding] | Refusal:
+def find_bindings(workload: Workload, instr: Instr, known: Collection[str] = ()) -> list[Binding] | Refusal:
     """The exact bindings, or else the refusal of the binding that came furthest.
 
-    A binding that shifts more operands than another is kept only if it feeds the lanes better.
+    A binding that shifts more operands than another is kept only if it feeds the lanes better. The
+    `known` tensors may be split to meet an `assume`, unless a binding without that feeds the lanes as well.
     """
     operation, does = workload.operation, instr.does
     if operation.combiner != does.combiner:
@@ -63,27 +65,27 @@ def find_bindings(workload: Workload, instr: Instr) -> list[Binding] | Refusal:
             f"but tensor `{operation.target.tensor}` with `{operation.combiner}`",
         )
     pattern, subject = trees.from_expr(does.value), trees.from_expr(operation.value)
-    found = _search(workload, instr, pattern, subject, False)
+    found = _search(workload, instr, (pattern, subject), False, known)
     if not isinstance(found, Refusal) or not operation.reduction or operation.dtype.is_float:
         return found
     bare = trees.drop_zero_points(pattern, scalars=False), trees.drop_zero_points(subject, scalars=True)
-    corrected = found if bare == (pattern, subject) else _search(workload, instr, *bare, True)
+    corrected = found if bare == (pattern, subject) else _search(workload, instr, bare, True, known)
     return found if isinstance(corrected, Refusal) and found.code != "expression" else corrected
 
 
 def _search(
-    workload: Workload, instr: Instr, pattern: Tree, subject: Tree, has_zero_points: bool
+    workload: Workload, instr: Instr, pair: tuple[Tree, Tree], has_zero_points: bool, known: Collection[str]
 ) -> list[Binding] | Refusal:
     does = instr.does
-    if not trees.is_alike(pattern, subject):
+    if not trees.is_alike(*pair):
         return _refuse_expression(workload, instr)
     values, lanes = ranges.bound_tensors(workload), Lanes(workload.operation, instr)
     found: list[Binding] = []
     refusals: list[Refusal] = []
     uses = sum(isinstance(node, Access) for node in walk(does.value))
     most = 1 + _MOST_WORK // (uses or 1) ** 2
-    for assignment in islice(_find_assignments(workload, instr, (pattern, subject), values, lanes), most):
-        result = _bind(workload, instr, assignment, values, has_zero_points)
+    for assignment in islice(_find_assignments(workload, instr, pair, values, lanes), most):
+        result = _bind(workload, instr, assignment, values, has_zero_points, known)
         if isinstance(result, Refusal):
             refusals.append(result)
         else:
@@ -91,7 +93,9 @@ def _search(
         if len(found) == _MOST_BINDINGS:
             break
     if found:
-        costs = [(binding.shifts, lanes.feeding(binding.accesses)) for binding in found]
+        costs = [
+            (inf if binding.split else binding.shifts, lanes.feeding(binding.accesses)) for binding in found
+        ]
         return [
             binding
             for binding, (shifts, feeding) in zip(found, costs, strict=True)
@@ -144,6 +148,7 @@ def _bind(
     assignment: Assignment,
     values: Mapping[str, Interval],
     has_zero_points: bool,
+    known: Collection[str],
 ) -> Binding | Refusal:
     """Find offsets under which an assignment is exact in the operands' types."""
     if refusal := _check_written_type(workload, instr):
@@ -171,7 +176,14 @@ def _bind(
         shifts = dict(zip(choices, chosen, strict=True))
         correction = _correction(workload, instr, assignment, shifts, values)
         if correction is not None and (not correction or has_zero_points or any(chosen)):
-            return unproven or Binding(assignment, shifts, correction)
+            reach = {name: values[assignment[name].tensor].shifted(shifts[name]) for name in shifts}
+            if splitting.is_proven(instr, reach):
+                return Binding(assignment, shifts, correction)
+            # A shift upwards would move weights away from 0, so that every tile had to be split.
+            const = [name for name in shifts if assignment[name].tensor in known and shifts[name] <= 0]
+            if const and (split := splitting.find_split(instr, reach, const)):
+                return Binding(assignment, shifts, correction, split)
+            return unproven or _refuse_sums(instr, reach)
     return (
         _refuse_expression(workload, instr) if has_zero_points else _refuse_types(workload, instr, assignment)
     )
@@ -242,6 +254,15 @@ def _refuse_assumption(operand: Operand, tensor: str, values: Interval, offset: 
     reason = f"operand `{operand.name}` is assumed within {operand.values}, but `{tensor}` gives it {given}"
     return Refusal(
         "assume", f"{reason}; a narrower `range` would prove it", f"give `{tensor}` one, or clamp it first"
+    )
+
+
+def _refuse_sums(instr: Instr, reach: Mapping[str, Interval]) -> Refusal:
+    assert instr.sums
+    found = splitting.bound_sums(instr, reach)
+    reason = f"the partial sums are assumed within {instr.sums.values}, but these tensors give them {found}"
+    return Refusal(
+        "assume", f"{reason}; a narrower `range` would prove it", "give its inputs narrower ranges"
     )
 
 

@@ -13,7 +13,7 @@ from typing import TypeVar
 from hwdesc.detector.algebra import NormalForm
 from hwdesc.model import typed
 from hwdesc.model.chip import Instr, Operand
-from hwdesc.model.dtypes import DType, ceil_div
+from hwdesc.model.dtypes import DType, Interval, ceil_div
 from hwdesc.model.placement import Placement
 from hwdesc.model.tensors import Access
 from hwdesc.model.workload import Workload
@@ -22,16 +22,32 @@ Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
+class Split:
+    """A const `operand` meets the `assume`s once its tiles are split, each into at most so many `parts`.
+
+    It multiplies the `partner`, which has these `values`. Each step of a call along the index `slot`, if
+    any, may come from its own place in the reduction, and so holds a part of its own.
+    """
+
+    operand: str
+    partner: str
+    values: Interval
+    parts: int
+    slot: str | None
+
+
+@dataclass(frozen=True)
 class Binding:
     """The access that each input operand stands for.
 
     `offsets` are added to the values on their way in. `correction` is then the operation's value less the
-    instruction's, at each point.
+    instruction's, at each point. With a `split`, no range proves the `assume`s.
     """
 
     accesses: Mapping[str, Access]
     offsets: Mapping[str, int]
     correction: NormalForm
+    split: Split | None = None
 
     @property
     def shifts(self) -> int:
@@ -211,6 +227,8 @@ class Match:
         tensor = self.workload.tensors[access.tensor]
         if tensor.dtype != declared.dtype or self.binding.offsets[operand] or self.find_encoded(operand):
             return False
+        if self.binding.split and self.binding.split.operand == operand:
+            return False
         if declared.dtype.per_byte > 1 and self.instr.emit:  # an array has a byte for each element
             return False
         if tensor.overrun(access, self.workload.operation.extents):
@@ -256,6 +274,7 @@ class Match:
             "pad": any(dimension.is_padded for dimension in self.dimensions),
             "widen": any(tensor.dtype.width < operand.dtype.width for tensor, operand in pairs),
             "shift": self.binding.shifts > 0 or bool(self.binding.correction),
+            "split": self.binding.split is not None,
             "stage": bool(self.placement and self.placement.used_memories),
         }
         return tuple(fixup for fixup in needed if needed[fixup])

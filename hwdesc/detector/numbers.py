@@ -4,7 +4,7 @@ The instruction with those numbers written in is matched like any other. Each nu
 tensor of the workload, so nothing later needs to know about it.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations, islice, product
 from typing import NamedTuple
@@ -36,9 +36,12 @@ class Bound(NamedTuple):
     numbers: Numbers
 
 
-def bind_operands(workload: Workload, instr: Instr) -> Bound | Refusal:
-    """The exact bindings. Operands take numbers only if there are none without."""
-    refusal = arithmetic.find_bindings(workload, instr)
+def bind_operands(workload: Workload, instr: Instr, known: Collection[str] = ()) -> Bound | Refusal:
+    """The exact bindings. Operands take numbers only if there are none without.
+
+    The `known` tensors may be split to meet an `assume`.
+    """
+    refusal = arithmetic.find_bindings(workload, instr, known)
     if not isinstance(refusal, Refusal):
         return Bound(workload, instr, refusal, {})
     lanes = Lanes(workload.operation, instr)

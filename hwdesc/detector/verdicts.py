@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hwdesc.detector import access, chains, cores, endings, numbers, scales, sizing, stages, tables
+from hwdesc.detector import access, chains, cores, endings, numbers, scales, sizing, splitting, stages, tables
 from hwdesc.detector.match import Match
 from hwdesc.errors import Refusal
 from hwdesc.machine import targets
@@ -117,12 +117,15 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
         return Refusal(
             "expression", f"`{instr.name}` changes a tile in place, so it serves only elementwise work"
         )
-    if isinstance(
-        bound := numbers.bind_operands(
-            tables.spell_out_operation(workload) if core.tables else workload, core
-        ),
-        Refusal,
-    ):
+    is_plain = (
+        not (instr.placed or source or instr.can_defer or instr.tables)
+        and core.does.combiner == instr.statements[-1].combiner
+        and not finish.steps
+    )
+    may_split = is_plain and splitting.can_split(core) and not targets.is_gpu(chip.target)
+    known = stages.known(workload, workload.statements) if may_split else ()
+    spelled = tables.spell_out_operation(workload) if core.tables else workload
+    if isinstance(bound := numbers.bind_operands(spelled, core, known), Refusal):
         return bound
     if not instr.inputs and not instr.placed:
         return Refusal("expression", f"`{instr.name}` reads no operand, and a fill is left to plain code")
@@ -130,16 +133,11 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     matches = access.find_matches(fitted, bound.instr, bindings)
     if source and not isinstance(matches, Refusal):
         matches = [replace(match, source=source) for match in matches]
-    is_plain = (
-        not (instr.placed or source or instr.can_defer or instr.tables)
-        and core.does.combiner == instr.statements[-1].combiner
-        and not finish.steps
-    )
     if isinstance(matches, Refusal) or (
         is_plain and not instr.sizes and instr.written.name not in instr.addressed
     ):
         return matches  # results in registers are best finished there
-    if is_plain and targets.is_gpu(chip.target) and instr.sizes:
+    if (is_plain and targets.is_gpu(chip.target) and instr.sizes) or any(one.split for one in bindings):
         return matches
     if routes.is_transfer(instr):
         return Refusal("route", f"`{instr.name}` only moves tiles, on the routes of other instructions")

@@ -1,15 +1,16 @@
 """Checks an `instr` block: expands its family, then checks the operands and clauses of each member."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
-from math import inf, nextafter, prod
+from math import prod
 from typing import NamedTuple, TypeVar
 
-from hwdesc.errors import Error, suggest
+from hwdesc.errors import Error
 from hwdesc.language import attributes, limits, syntax
+from hwdesc.language.assumptions import check_assumptions
 from hwdesc.language.does import check_does
 from hwdesc.language.report import Hopeless, Report, defined_twice, mistake
 from hwdesc.language.scope import Scope, type_hint
@@ -19,10 +20,9 @@ from hwdesc.language.tables import check_tables
 from hwdesc.language.values import Values
 from hwdesc.model import ranges, routes
 from hwdesc.model.chip import Encoding, Instr, Operand, Source
-from hwdesc.model.dtypes import DType, Interval
+from hwdesc.model.dtypes import DType
 
 _Clause = TypeVar("_Clause", syntax.Does, syntax.Emit, syntax.Wait, syntax.Threads)
-_MIRRORED = {"<": ">", "<=": ">=", "==": "==", ">=": "<=", ">": "<"}
 
 
 def check_family(
@@ -135,11 +135,7 @@ def _instr(
         else:
             hint = "say what it computes, as in `does c[n] += a[n, k] * b[n, k]`"
             raise mistake(f"`{node.name.text}` has no `does`", node.name.location, hint)
-    for assume in (clause for clause in node.clauses if isinstance(clause, syntax.Assume)):
-        for comparison in assume.comparisons:
-            with report.recovering():
-                assumed = _assumed(comparison, operands, written, scope)
-                operands[assumed.name] = assumed
+    sums = check_assumptions(node, operands, does, scope, report)
     enter, leave = (check_around(node, word, bool(sources), sizeless, report) for word in ("enter", "leave"))
     threads = _threads(node, sizeless, report)
     if emit_node:
@@ -170,7 +166,7 @@ def _instr(
         block,
         does.lets,
     )
-    instr = replace(instr, config=body.config, wait=body.wait)
+    instr = replace(instr, config=body.config, wait=body.wait, sums=sums)
     for statement, places in zip(does.statements, does.places, strict=True) if instr.tables else ():
         hint = "bound it with `assume`, or as the unit does, such as with `& 15` or `min`"
         check_tables(statement, places, ranges.bound_operands(instr), hint, report)
@@ -262,42 +258,3 @@ def _encoding(node: syntax.Encoded, sizes: tuple[int, ...], has_c: bool, scope: 
         message = f"an encoded tile has at most {limits.ENCODED_BYTES:,} B, and this has {size:,} B"
         raise mistake(message, node.size.name.location)
     return Encoding(node.function.text, size, sizes, node.function.location)
-
-
-def _assumed(
-    node: syntax.Comparison, operands: Mapping[str, Operand | None], written: str | None, scope: Scope
-) -> Operand:
-    """The operand, with its values narrowed by one comparison."""
-    left, comparator, right, location = node
-    if comparator == "!=":
-        raise mistake("`assume` gives one interval, so it takes no `!=`", location)
-    if not _names(left, operands) and (_names(right, operands) or isinstance(left, syntax.Number)):
-        left, comparator, right = right, _MIRRORED[comparator], left
-    if isinstance(left, syntax.Name) and left.text not in operands and left.text not in scope.values:
-        raise mistake(f"unknown operand `{left.text}`", left.location, suggest(left.text, [*operands]))
-    if not isinstance(left, syntax.Name) or not _names(left, operands) or _names(right, operands):
-        raise mistake(
-            "`assume` compares a whole operand with a constant", location, "as in `assume a <= 127`"
-        )
-    if (operand := operands[left.text]) is None:
-        raise Error
-    if operand.name == written:
-        raise mistake(f"`assume` is about inputs, and `{written}` is written", left.location)
-    bound = scope.number(right, whole=not operand.dtype.is_float)
-    low, high = operand.values.low, operand.values.high
-    below, above = (
-        (nextafter(bound, -inf), nextafter(bound, inf)) if operand.dtype.is_float else (bound - 1, bound + 1)
-    )
-    if comparator in ("<", "<=", "=="):
-        high = min(high, below if comparator == "<" else bound)
-    if comparator in (">", ">=", "=="):
-        low = max(low, above if comparator == ">" else bound)
-    if low > high:
-        message = f"no value of `{operand.name}` is left: without this, it lies in {operand.values}"
-        raise mistake(message, location)
-    values = Interval(low, high)
-    return replace(operand, assumed=None if values == operand.dtype.values else values)
-
-
-def _names(node: syntax.Expr, operands: Mapping[str, Operand | None]) -> bool:
-    return isinstance(node, syntax.Name) and node.text in operands

@@ -104,6 +104,17 @@ class Source:
     body: Body | None = None
 
 
+@dataclass(frozen=True)
+class PartialSums:
+    """An `assume` on `sum(...)`: any terms of one group add up to one of these `values`.
+
+    A group's terms differ only along some indices, and there lie in the same `runs` of so many steps.
+    """
+
+    runs: tuple[tuple[str, int], ...]
+    values: Interval
+
+
 class Size(NamedTuple):
     """A size that `any` leaves to each call, and its `value` in one instance."""
 
@@ -146,6 +157,7 @@ class Instr:
     config: tuple[Call, ...] = ()
     wait: tuple[Step, ...] = ()
     bases: tuple[Call, ...] = ()
+    sums: PartialSums | None = None
 
     def operand(self, name: str) -> Operand:
         return next(operand for operand in (*self.operands, *self.lets) if operand.name == name)
@@ -198,6 +210,10 @@ class Instr:
         """Whether the written operand's old value matters."""
         last = self.statements[-1]
         return last.combiner != "=" or self.written.name in last.tensors_read
+
+    @property
+    def has_assume(self) -> bool:
+        return bool(self.sums) or any(operand.assumed for operand in self.operands)
 
     @property
     def placed(self) -> tuple[Operand, ...]:

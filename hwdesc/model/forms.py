@@ -184,6 +184,6 @@ def chip_forms(chip: Chip, *, assumed: bool = False) -> dict[str, Form]:
     """A chip's forms by their TVM names. TVM can't check an `assume`, so such forms need `assumed`."""
     found: list[Form] = []
     for instr in chip.instrs.values():
-        if not explain_omission(instr) and (assumed or not any(one.assumed for one in instr.operands)):
+        if not explain_omission(instr) and (assumed or not instr.has_assume):
             found += list_forms(instr, chip)
     return {f"{chip.name}.{form.name}": form for form in found}

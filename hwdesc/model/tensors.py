@@ -85,6 +85,7 @@ class Tensor:
     """A row-major array. `pad` is what a read outside it gives, and `range` a promise about its values.
 
     `shape` may view the user's array with some dimensions split; `outer_shape` is then the array's own.
+    A `spread` promises nothing: values are expected in a bell of that deviation, around the range's middle.
     """
 
     name: str
@@ -94,6 +95,11 @@ class Tensor:
     pad: int | float | None = None
     range: Interval | None = None
     outer_shape: tuple[int, ...] | None = None
+    spread: float | None = None
+
+    @property
+    def values(self) -> Interval:
+        return self.range or self.dtype.values
 
     @property
     def array_shape(self) -> tuple[int, ...]:

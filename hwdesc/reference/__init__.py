@@ -7,7 +7,7 @@ against the result.
 
 from hwdesc.reference.comparison import expected, mismatch, tolerance
 from hwdesc.reference.evaluation import apply, compute, compute_value, evaluate, evaluate_at
-from hwdesc.reference.samples import draw_inputs
+from hwdesc.reference.samples import draw_bell, draw_inputs
 from hwdesc.reference.steering import can_hide, steer_inputs
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "can_hide",
     "compute",
     "compute_value",
+    "draw_bell",
     "draw_inputs",
     "evaluate",
     "evaluate_at",

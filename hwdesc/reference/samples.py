@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from hwdesc.errors import Error
-from hwdesc.model.dtypes import DTYPES
+from hwdesc.model.dtypes import DTYPES, Interval
 from hwdesc.model.tensors import Tensor
 from hwdesc.model.workload import Workload
 
@@ -15,7 +15,7 @@ _LARGEST_FLOAT_DRAWN = 8
 
 
 def draw_inputs(workload: Workload, seed: int = 0) -> dict[str, np.ndarray]:
-    """Random inputs over each tensor's whole range, both ends included.
+    """Random inputs over each tensor's whole range, both ends included, and in a bell if it has a `spread`.
 
     Floats are whole numbers, small enough that sums of their products stay exact in any order.
     """
@@ -26,13 +26,22 @@ def draw_inputs(workload: Workload, seed: int = 0) -> dict[str, np.ndarray]:
             choices = _small_floats(tensor, _float_limit(workload))
             array, ends = random.choice(choices, tensor.size), choices[[0, -1]]
         else:
-            values = tensor.range or tensor.dtype.values
-            ends = np.array([math.ceil(values.low), math.floor(values.high)])
-            array = random.integers(ends[0], ends[1], tensor.size, tensor.dtype.carrier.numpy, endpoint=True)
+            ends = np.array([math.ceil(tensor.values.low), math.floor(tensor.values.high)])
+            array = (
+                draw_bell(tensor.values, tensor.spread, tensor.size, random)
+                if tensor.spread
+                else random.integers(ends[0], ends[1], tensor.size, tensor.dtype.carrier.numpy, endpoint=True)
+            )
         if tensor.size > 1:
             array[random.choice(tensor.size, 2, replace=False)] = ends
         inputs[tensor.name] = array.astype(tensor.dtype.numpy, copy=False).reshape(tensor.shape)
     return inputs
+
+
+def draw_bell(values: Interval, spread: float, size: int, random: np.random.Generator) -> np.ndarray:
+    """Whole numbers with a normal distribution around an interval's middle, and clamped to it."""
+    drawn = np.rint(random.normal(math.ceil((values.low + values.high) / 2), spread, size))
+    return np.clip(drawn, math.ceil(values.low), math.floor(values.high)).astype(np.int64)
 
 
 def longest_sum(workload: Workload) -> int:

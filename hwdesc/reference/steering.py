@@ -167,6 +167,8 @@ def _make_ladder(tensor: Tensor, drawn: np.ndarray, is_shift: bool) -> list[Call
         return np.asarray(np.clip(counts, np.ceil(values.low), np.floor(values.high))).astype(dtype.numpy)
 
     make: Callable[[int], np.ndarray]
+    if tensor.spread:  # a kernel's time may depend on it
+        return [lambda: drawn]
     if dtype.is_float:
         make, steps = scale, list(_EXPONENTS * (dtype.bits >= 32))
     elif is_shift:

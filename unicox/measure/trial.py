@@ -107,7 +107,9 @@ def examine(runner: Runner, bench: Bench, exam: Exam) -> Outcome:
 
 @dataclass
 class Shelf:
-    bench: Bench | None = None
+    """Its `benches` are by the `spread` of each input, in which a task's candidates may differ."""
+
+    benches: dict[tuple[float | None, ...], Bench] = field(default_factory=dict)
     kernels: dict[str, Built] = field(default_factory=dict)
 
 
@@ -127,6 +129,7 @@ def compile_only(candidate: Candidate, chip: Chip) -> None:
 
 
 def _get_bench(task: str, workload: Workload) -> Bench:
-    shelf = get_shelf(task)
-    shelf.bench = shelf.bench or Bench.draw(workload)
-    return shelf.bench
+    benches, spreads = get_shelf(task).benches, tuple(tensor.spread for tensor in workload.inputs)
+    if spreads not in benches:
+        benches[spreads] = Bench.draw(workload)
+    return benches[spreads]

@@ -47,6 +47,8 @@ class Search:
 class Fused(Space):
     """The space of a stand-in, whose epilogue is shorter and so hides what narrow vectors cost."""
 
+    may_fall_back = False  # a model's weights are known
+
     @property
     def loops(self) -> list[Candidate]:
         """They hold all sums at once before the epilogue, which a limited arena may have no room for."""

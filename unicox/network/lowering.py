@@ -13,6 +13,7 @@ from hwdesc.machine import host, targets
 from hwdesc.model import BY_LONG_NAME, Chip, Instr, Tensor, emit, hierarchy
 from unicox.codegen.cpu import build, opaque, sharing
 from unicox.codegen.cpu.build import Built
+from unicox.codegen.cpu.listing import ListedCopy
 from unicox.network import (
     budget,
     checking,
@@ -34,6 +35,7 @@ from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.operators import Operator
 from unicox.runtime.program import Program, Step
+from unicox.schedule.candidates import Schedule
 from unicox.schedule.figures import has_caches, is_small
 from unicox.tuner import processor
 
@@ -110,11 +112,18 @@ class Lowering:
                 [self.chip.instrs[instr.name] for instr in instrs],
             )
             module["prepare"](*map(arrays.bits, [*given, *packed]))
+        if isinstance(tuned.candidate, Schedule) and tuned.candidate.tiling.lists:
+            self._trim_lists(ListedCopy(tuned.candidate), names)
         self._instrs |= {instr.name: instr for instr in instrs}
         self._exclusive |= kernel.exclusive
         self._add_step(functions[run.name], [names[own] for own in run.reads], [group.nodes[-1].tensor])
         row = make_row(group.nodes, instrs[0] if instrs else None, reason, tuned.measured)
         self.operators.append(replace(row, off_by_one=float(group.off_by_one) if tuned.narrows else None))
+
+    def _trim_lists(self, listed: ListedCopy, names: dict[str, str]) -> None:
+        """Give up the room for calls that these weights don't need."""
+        for tensor in listed.size_tensors(int(self.weights[names[listed.names.starts]][-1])):
+            self._add_weights(names[tensor.name], self.weights[names[tensor.name]][: tensor.size].copy())
 
     def add_rows(self, group: Rows, reasons: dict[str, str]) -> None:
         function, parameters = group.write_function(self.threads, self.chip)

@@ -171,7 +171,7 @@ def _tabulate(node: Node, tensors: dict[str, Tensor]) -> list[Statement]:
 
 def _as_const(tensor: Tensor, array: np.ndarray, chip: Chip) -> Tensor:
     promise = promises.find_narrowest(array, promises.list_ranges(chip, tensor.dtype))
-    return replace(tensor, const=True, range=promise)
+    return replace(tensor, const=True, range=promise, spread=promises.measure_spread(array, tensor, chip))
 
 
 def explain_unserved(group: Sequence[Node], arrays: Mapping[str, np.ndarray], chip: Chip) -> str | None:

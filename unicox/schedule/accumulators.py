@@ -4,23 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from math import prod
 
-from hwdesc.detector import Dimension
+from hwdesc.detector import Dimension, Match
 from hwdesc.model import Instr, ceil_div
 from unicox.schedule.figures import Figures
+from unicox.schedule.splits import estimate_surplus
 
 _MOST_EMULATED = 8  # accumulators; emulation builds slowly, and gains nothing from more
 
 Block = Mapping[Dimension, int]  # the number of accumulators along each parallel dimension
 
 
-def rank_blocks(instr: Instr, varying: Mapping[Dimension, tuple[bool, ...]], figures: Figures) -> list[Block]:
+def rank_blocks(match: Match, varying: Mapping[Dimension, tuple[bool, ...]], figures: Figures) -> list[Block]:
     """Every block that fits the registers, the most promising first.
 
     `varying` says which inputs vary along each parallel dimension. Up to two dimensions carry a block: those
     with lanes, or the innermost of those along which the same inputs vary. A block may need one register too
     many, since LLVM can often take an operand straight from memory.
     """
-    issue = figures.issue(instr)
+    instr, issue, split = match.instr, figures.issue(match.instr), match.binding.split
     sizes = [operand.bytes for operand in instr.inputs]
     carriers = {(d.lanes, varying[d]): d for d in varying if d.tiles > 1 and not instr.addressed}
     most = figures.registers // figures.vectors(instr.written.bytes) if instr.emit else _MOST_EMULATED
@@ -36,6 +37,8 @@ def rank_blocks(instr: Instr, varying: Mapping[Dimension, tuple[bool, ...]], fig
         spilled = max(0, figures.live(instr, calls, list(zip(tiles, sizes, strict=True))) - figures.registers)
         if spilled <= 1 or not counts:
             cycles = max(calls / issue.rate, issue.latency, sum(tiles) / 2) + sum(tiles) / 8 + spilled
+            if split:  # the more weights a step has, the likelier it is to be split
+                cycles *= estimate_surplus(match, tiles[instr.inputs.index(instr.operand(split.operand))])
             found.append((cycles / covered, counts))
     found.sort(key=lambda entry: entry[0])
     single = dict.fromkeys(varying, 1)

@@ -16,12 +16,12 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf, prod
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from hwdesc.detector import Dimension, Match, tables
 from hwdesc.detector.stages import Stages
 from hwdesc.model import Instr, Tensor, Workload, ceil_div
-from unicox.schedule import borders, keys, layout
+from unicox.schedule import borders, keys, layout, splits
 from unicox.schedule.bands import Bands
 from unicox.schedule.figures import SmallCore
 
@@ -31,6 +31,7 @@ _LEAST_LANES = 8  # narrower rows of neighbouring tiles are joined, so that they
 _MOST_UNROLLED_CALLS = 36  # in the innermost loop of a small core
 _MOST_UNROLLED_TERMS = 18  # of plain code there, whose products LLVM makes all before it adds any
 _MOST_KEPT_TILES = 4
+_MOST_BUSY = 0.96  # share of calls, from which skipping the others saves less than shorter lists lose
 
 Parameters = Mapping[str, str | int]
 Traits = Mapping[tuple, float]
@@ -86,7 +87,8 @@ class Tiling:
 
     @cached_property
     def workload(self) -> Workload:
-        return tables.restore_operation(self.bands.whole if self.bands else self.match.workload)
+        whole = tables.restore_operation(self.bands.whole if self.bands else self.match.workload)
+        return splits.expect_bell(whole, self.match)
 
     @cached_property
     def layouts(self) -> dict[str, layout.Layout]:
@@ -119,7 +121,7 @@ class Tiling:
     @cached_property
     def unrolled(self) -> tuple[int, ...]:
         """How many steps along each dimension of the reduction are written out in a row."""
-        is_in_line = self.is_compact and not self.match.instr.addressed
+        is_in_line = self.is_compact and not (self.match.instr.addressed or self.lists)
         calls = _MOST_UNROLLED_CALLS if self.match.instr.emit else _MOST_UNROLLED_TERMS
         room, found = calls // self.accumulators if is_in_line else 1, []
         for dimension in reversed(self.summed):
@@ -134,17 +136,24 @@ class Tiling:
         return [
             operand
             for operand, one in self.layouts.items()
-            if self.is_compact and not (instr.addressed or instr.windowed or one.per_byte > 1)
+            if self.is_compact and not (instr.addressed or instr.windowed or one.per_byte > 1 or self.lists)
             if not one.tensor.const or steps * self.tiles_read(operand) > _MOST_KEPT_TILES
         ]
 
     @cached_property
     def skipped(self) -> tuple[borders.Window, ...]:
-        return (
-            ()
-            if self.match.placement or self.small
-            else borders.find_idle_windows(self.match, self.block, self.summed)
-        )
+        if self.match.placement or self.small:
+            return ()
+        found = borders.find_idle_windows(self.match, self.block, self.summed)
+        return tuple(window for window in found if not self.match.binding.split or window.busy < _MOST_BUSY)
+
+    @cached_property
+    def lists(self) -> splits.CallLists | None:
+        """Where weights are split, lists of calls replace the loops inside those of the skipped taps."""
+        if not (split := self.match.binding.split):
+            return None
+        kept = max((self.summed.index(window.taps) + 1 for window in self.skipped), default=0)
+        return splits.CallLists(self.match, split, self.block, self.summed[:kept], self.summed[kept:])
 
     @cached_property
     def finite_factors(self) -> list[Tensor]:
@@ -200,13 +209,20 @@ class Tiling:
         }
 
 
+class Fallback(NamedTuple):
+    """The kernel for weights whose lists would have more than `surplus` calls for each step."""
+
+    candidate: "Candidate"
+    surplus: float
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """The outer dimensions are those that the `stationary` operand varies along, and the inner the rest.
 
     `span` counts inner blocks, and `chunks` splits the outermost dimension of the reduction. `threads`
     is how many share the outer blocks and how many the inner. `prefetch` names the operands, the
-    stationary or the written one, that are fetched ahead of their use.
+    stationary or the written one, that are fetched ahead of their use. A `fallback` is no part of its key.
     """
 
     tiling: Tiling
@@ -215,6 +231,7 @@ class Schedule:
     chunks: int
     threads: tuple[int, int]
     prefetch: frozenset[str]
+    fallback: Fallback | None = None
 
     @property
     def workload(self) -> Workload:

@@ -30,6 +30,7 @@ from hwdesc.model import (
     Memory,
     Number,
     Operand,
+    PartialSums,
     Source,
     Statement,
     Target,
@@ -124,7 +125,8 @@ def _join_axes(axes: Iterable[tuple[str, int]]) -> str:
 
 
 def _encode_tensor(tensor: Tensor) -> list[Any]:
-    return [encode_tensor_type(tensor), tensor.pad, tensor.range and [tensor.range.low, tensor.range.high]]
+    promise = tensor.range and [tensor.range.low, tensor.range.high]
+    return [encode_tensor_type(tensor), tensor.pad, promise, *filter(None, [tensor.spread])]
 
 
 def _encode_statement(
@@ -258,7 +260,7 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
                 "leave": x.leave,
                 "threads": x.threads,
                 **_drop_unset(block=x.block, lets=x.lets, sizes=tuple(map(tuple, x.sizes))),
-                **_drop_unset(config=x.config, wait=x.wait),
+                **_drop_unset(config=x.config, wait=x.wait, sums=x.sums),
             }
         case Operand():
             return "Operand", {
@@ -269,6 +271,8 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
                 "memory": x.memory,
                 **_drop_unset(alignment=x.alignment, encoding=x.encoding),
             }
+        case PartialSums():
+            return "PartialSums", {"runs": x.runs, "values": x.values}
         case Encoding():
             return "Encoding", {"function": x.function, "bytes": x.bytes, "sizes": x.sizes}
         case DType():

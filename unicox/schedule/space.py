@@ -15,7 +15,7 @@ import hwdesc
 from hwdesc.detector import Dimension, Match, judge, stages
 from hwdesc.errors import suggest
 from hwdesc.model import Chip, Instr, Operand, Workload, ceil_div, hierarchy
-from unicox.schedule import accumulators, bands, buffering, keys, plain
+from unicox.schedule import accumulators, bands, buffering, keys, plain, splits
 from unicox.schedule import layout as layouts
 from unicox.schedule.accumulators import Block, balance_size
 from unicox.schedule.bands import Bands
@@ -109,6 +109,11 @@ class Space(BaseSpace):
         return judge(self.matched, emulated, self.chip).matches if emulated else ()
 
     @property
+    def may_fall_back(self) -> bool:
+        """Whether a kernel that splits its weights gets a second one, for weights that are no bell."""
+        return self.instr is None and not self.figures.small
+
+    @property
     def matched(self) -> Workload:
         return self.bands.workload if self.bands else self.workload
 
@@ -175,7 +180,7 @@ class Space(BaseSpace):
     def contenders(self) -> list[Match]:
         """The matches whose calls alone don't rule them out, and the least wasteful of each instruction."""
         distinct: dict[tuple, Match] = {}
-        for match in self._drop_unfinished(self.matches):
+        for match in self._drop_unfinished(self._drop_slow_splits(self.matches)):
             distinct.setdefault(_up_to_symmetry(match), match)
         ranked = sorted(distinct.values(), key=self.figures.peak, reverse=True)
         speeds = list(map(self.figures.peak, ranked))
@@ -186,6 +191,13 @@ class Space(BaseSpace):
             match
             for match, speed in zip(ranked, speeds, strict=True)
             if speed * _MOST_SLOWDOWN >= speeds[0] or firsts[match.instr.name] is match
+        ]
+
+    def _drop_slow_splits(self, matches: Sequence[Match]) -> list[Match]:
+        """Drop the matches that split weights, where one that takes any weights is far faster."""
+        best = max((self.figures.peak(match) for match in matches if not match.binding.split), default=0)
+        return [
+            m for m in matches if not m.binding.split or self.figures.peak(m) >= splits.LEAST_SHARE * best
         ]
 
     def _drop_unfinished(self, matches: Sequence[Match]) -> list[Match]:
@@ -207,12 +219,12 @@ class Space(BaseSpace):
         found = []
         for dimensions in _order_parallel(match, self.figures.small is not None and not match.placement):
             varying = {d: tuple(match.spans(o.name, d) for o in match.instr.inputs) for d in dimensions}
-            alike = match.instr.name, match.instr.sizes, *varying.items()
+            alike = match.instr.name, match.instr.sizes, match.binding.split, *varying.items()
             if alike not in self._blocks:
                 self._blocks[alike] = (
                     buffering.rank_blocks(match, varying, self.figures)
                     if match.placement
-                    else accumulators.rank_blocks(match.instr, varying, self.figures)
+                    else accumulators.rank_blocks(match, varying, self.figures)
                 )
             found += self._keep_in_room(match, self._blocks[alike])[:most]
         return found
@@ -333,7 +345,7 @@ class Space(BaseSpace):
 
     def _chunks(self, tiling: Tiling, stationary: str) -> list[int]:
         """The whole reduction, or parts whose share of the stationary operand stays in a private cache."""
-        if not tiling.summed or tiling.match.placement or tiling.small:
+        if not tiling.summed or tiling.match.placement or tiling.small or tiling.lists:
             return [1]
         tiles, steps = tiling.summed[0].tiles, prod(dimension.tiles for dimension in tiling.summed)
         panel = steps * tiling.step_size(stationary) * tiling.layouts[stationary].dtype.bytes
@@ -350,6 +362,8 @@ class Space(BaseSpace):
         small = self.figures.levels[0].size
         if operand not in tiling.layouts:
             return tiling.vector is not None and self.workload.output.bytes > small
+        if tiling.lists and operand == tiling.lists.split.partner:
+            return False
         layout = tiling.layouts[operand]
         rows = any(
             not d.lanes and count > 1 and tiling.match.spans(operand, d) for d, count in tiling.block.items()
@@ -382,7 +396,7 @@ def _find_narrow_weights(match: Match, block: Block, around: stages.Stages) -> f
         return tensor.name in around.const and tensor.dtype.bits < operand.dtype.bits and unchanged and vector
 
     in_registers = match.instr.emit is not None and not (
-        match.instr.addressed or match.instr.windowed or match.placement
+        match.instr.addressed or match.instr.windowed or match.placement or match.binding.split
     )
     return frozenset(operand.name for operand in match.instr.inputs if in_registers and can_wait(operand))
 

@@ -152,6 +152,7 @@ def _operation(schedule: Schedule) -> Nest:
     own_outers, own_inners = ceil_div(outers, schedule.threads[0]), ceil_div(inners, schedule.threads[1])
     spans = ceil_div(own_inners, schedule.span)
     steps = prod(dimension.tiles for dimension in tiling.summed) / chunks * schedule.busy
+    steps *= tiling.lists.surplus if tiling.lists else 1
     whole, chunk = tuple(d.tiles for d in tiling.summed), tuple(schedule.steps)
     levels = [  # each loop, and under it the outer blocks, the inner blocks and the reduction's tiles
         (Loop(prod(schedule.threads), "parallel"), outers, inners, whole),

@@ -94,6 +94,8 @@ def _input(tiling: Tiling, operand: str) -> Footprint:
     sizes = tiling.step_size(operand) // tiles, _contiguous([(1, panel), *runs]), abs(stride)
     tile, contiguous, stride = (ceil_div(size * element, layout.per_byte) for size in sizes)
     is_widened, touched = operand in tiling.narrow, partial(_count_touched_bytes, layout)
+    if (lists := tiling.lists) and operand == lists.split.operand:
+        touched = partial(_count_touched_bytes, layout, surplus=lists.surplus)
     return Footprint(operand, "load", tiles, tile, element, contiguous, stride, is_widened, touched)
 
 
@@ -149,7 +151,7 @@ def _cover(tiling: Tiling, dimensions: Sequence[Dimension], blocks: int) -> dict
     return covered
 
 
-def _count_touched_bytes(layout: Layout, covered: Covered) -> int:
+def _count_touched_bytes(layout: Layout, covered: Covered, surplus: float = 1) -> int:
     size, counts = layout.dtype.bytes, dict[str, int]()
     for dimension, positions in covered.items():
         if dimension.lanes or dimension in layout.tiled:
@@ -161,4 +163,4 @@ def _count_touched_bytes(layout: Layout, covered: Covered) -> int:
     for subscript in (piece.over for piece in layout.pieces if isinstance(piece.over, Affine)):
         reach = 1 + sum(abs(factor) * (counts.get(axis, 1) - 1) for axis, factor in subscript.terms)
         size *= min(reach, prod(counts.get(axis, 1) for axis, _ in subscript.terms))
-    return ceil_div(size, layout.per_byte)
+    return ceil_div(round(size * surplus), layout.per_byte)

@@ -12,7 +12,8 @@ from unicox.measure import nonfinite, verification
 from unicox.measure.outcomes import FINITE_ONLY, Trial, Unrun, Wrong, is_finite_only, is_unbuilt
 from unicox.measure.sites import Site
 from unicox.runtime.kernel import Kernel
-from unicox.schedule.candidates import AnyCandidate, key
+from unicox.schedule import splits
+from unicox.schedule.candidates import AnyCandidate, Schedule, key
 from unicox.schedule.space import BaseSpace
 from unicox.tuner.history import History
 from unicox.tuner.target import find_target
@@ -36,6 +37,8 @@ def refuse_finite_only(space: BaseSpace, trials: Iterable[Trial]) -> None:
 def build_and_check(space: BaseSpace, site: Site, candidate: AnyCandidate) -> Kernel:
     """The very code that the caller gets, held against the reference wherever the site can run it."""
     chip, workload = space.chip, space.workload
+    if isinstance(candidate, Schedule):  # a bell reaches its lists of calls, and the ends its fallback
+        workload = splits.expect_bell(workload, candidate.tiling.match)
     code, instr = find_target(chip).emit(candidate, chip)
     outcome = site.check(code, workload)
     is_unrun = isinstance(outcome, Unrun)

@@ -23,6 +23,7 @@ from unicox.schedule.space import BaseSpace
 from unicox.tuner import store as stores
 from unicox.tuner.checking import FiniteOnly, build_and_check
 from unicox.tuner.facts import Choice, Facts
+from unicox.tuner.fallbacks import add_fallback
 from unicox.tuner.search import Progress, Search
 from unicox.tuner.store import Records, TaskKey
 from unicox.tuner.target import find_target
@@ -151,7 +152,7 @@ def _find_kernel(search: Search, trials: int, progress: Progress | None) -> tupl
     else:
         candidate, trial, measured = search.take_first()
     try:
-        kernel = build_and_check(space, site, candidate)
+        kernel = build_and_check(space, site, add_fallback(search, candidate, trial))
     except FiniteOnly as found:
         records.refute(replace(found.trial, schedule=trial.schedule))
         raise

@@ -1,7 +1,7 @@
 """The loops of a `Schedule` around the instruction. `unicox.schedule.candidates` shows their order."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import gcd, prod
 
@@ -10,6 +10,7 @@ from hwdesc.detector import Dimension
 from hwdesc.model import ceil_div, identity
 from hwdesc.tir import Buffer, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing, encoding, finiteness, loops, sums, write_back
+from unicox.codegen.cpu.listing import ListedCopy
 from unicox.codegen.cpu.positions import Position, part, share
 from unicox.runtime.program import LINE
 from unicox.schedule.borders import Window
@@ -95,7 +96,7 @@ def _view_block(
 class _BlockWriter:
     """Writes the code of one block of accumulators for one chunk. `inner` is its place in its span.
 
-    The buffers of the `viewed` operands start at the block.
+    The buffers of the `viewed` operands start at the block. Split weights are those of the `listed` call.
     """
 
     schedule: Schedule
@@ -107,6 +108,7 @@ class _BlockWriter:
     inner: Index
     partial_sums: Buffer | None
     viewed: Collection[str] = ()
+    listed: Index = None
 
     def statement(self) -> Stmt:
         body: list[Stmt] = []
@@ -165,10 +167,15 @@ class _BlockWriter:
 
         def enter(tiles: dict[Dimension, Index]) -> Stmt:
             depth = len(tiles)
+            if tiling.lists and depth == len(tiling.lists.kept):
+                first = tiles | dict.fromkeys(tiling.lists.pooled, 0)
+                return ListedCopy(self.schedule).each_call(
+                    self.buffers,
+                    {**self.position.numbers, **tiles},
+                    lambda call: replace(self, listed=call).step(accumulators, first),
+                )
             if depth == len(summed):
-                ahead = self.schedule.stationary in self.schedule.prefetch
-                prefetch = [self.prefetch_panel(tiles)] if ahead else []
-                return nodes.sequence([*prefetch, self.calls(accumulators, tiles)])
+                return self.step(accumulators, tiles)
             dimension, window = summed[depth], windows.get(summed[depth])
 
             def body(step: Index) -> Stmt:
@@ -192,6 +199,11 @@ class _BlockWriter:
         if runs is None:
             return enter({})
         return nodes.sequence([*prelude, self.clear(earlier), enter({}), self.add(earlier, accumulators)])
+
+    def step(self, accumulators: Buffer, summed: Mapping[Dimension, Index]) -> Stmt:
+        is_ahead = self.schedule.stationary in self.schedule.prefetch
+        prefetch = [self.prefetch_panel(summed)] if is_ahead else []
+        return nodes.sequence([*prefetch, self.calls(accumulators, summed)])
 
     def unless_idle(
         self, windows: Sequence[Window], tiles: Mapping[Dimension, Index], body: Callable[[], Stmt]
@@ -236,7 +248,11 @@ class _BlockWriter:
     def tile(self, operand: str, tiles: Mapping[Dimension, Index]) -> tir.Tile:
         first = dict.fromkeys(self.schedule.tiling.block, 0)
         position = Position(first, first) if operand in self.viewed else self.position
-        return encoding.locate_tile(self.schedule.tiling, operand, self.operands[operand], position, tiles)
+        lists, copy = self.schedule.tiling.lists, ListedCopy(self.schedule)
+        if lists and operand == lists.split.operand:
+            return copy.locate_weights(self.operands[operand], self.listed, tiles)
+        tile = encoding.locate_tile(self.schedule.tiling, operand, self.operands[operand], position, tiles)
+        return copy.locate_partner(self.buffers[copy.names.offsets], self.listed, tile) if lists else tile
 
     def widen(self, operand: str, tile: tir.Tile, prelude: list[Stmt]) -> tir.Tile:
         """Copy a narrow tile into the operand's type. LLVM keeps the copy in a register for all its calls."""

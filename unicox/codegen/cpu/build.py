@@ -193,9 +193,14 @@ def lower(candidate: Candidate) -> Lowered:
         prepare.name: join(nests.prepare, prepare.parameters, nests.tensors),
         run.name: join(nests.run, run.parameters, nests.tensors, is_tight),
     }
-    if not isinstance(candidate, Schedule) or (match := candidate.tiling.match).instr.name == plain.NAME:
-        return Lowered(program, functions, ())
-    return Lowered(program, functions, match.instrs)
+    return Lowered(program, functions, _list_instrs(candidate))
+
+
+def _list_instrs(candidate: Candidate) -> tuple[Instr, ...]:
+    if not isinstance(candidate, Schedule) or candidate.instr.name == plain.NAME:
+        return ()
+    others = _list_instrs(candidate.fallback.candidate) if candidate.fallback else ()
+    return *candidate.tiling.match.instrs, *others
 
 
 def build(candidate: Candidate, chip: Chip, on_trial: bool = False) -> Built:

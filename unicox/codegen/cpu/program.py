@@ -1,7 +1,7 @@
 """From a candidate to a program of loop nests, with the layouts explicit and each copy a step of its own."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from tvm import tirx
@@ -11,6 +11,7 @@ from hwdesc.detector import stages
 from hwdesc.model import DTYPES, Statement, Tensor, Workload
 from hwdesc.tir import Buffer, Stmt, nodes
 from unicox.codegen.cpu import banding, blocks, encoding, finiteness, framing, packing, placed, rows
+from unicox.codegen.cpu.listing import ListedCopy
 from unicox.runtime.program import Program, Step, make_program
 from unicox.schedule.candidates import Candidate, Loops, Schedule, Tiling
 from unicox.schedule.figures import SmallCore
@@ -73,16 +74,23 @@ def rewrite(candidate: Candidate) -> Program[Nest]:
             steps.append(
                 Nest("encode", (name,), (holders[operand],), partial(_encode, copy, name, holders[operand]))
             )
-    flags = []
+    tables = []
+    if tiling.lists:
+        listed, packed = ListedCopy(candidate), holders[tiling.lists.split.operand]
+        tensors |= {tensor.name: tensor for tensor in listed.tensors}
+        const |= set(listed.names)
+        steps.append(Nest("list", (packed,), listed.names, partial(listed.generate, packed)))
+        holders[tiling.lists.split.operand] = listed.names.weights
+        tables += [listed.names.starts, listed.names.offsets]
     for factor in tiling.finite_factors:
         flag = finiteness.flag_of(factor)
         tensors[flag.name] = flag
         const |= {flag.name} if factor.name in const else set()
         steps.append(Nest("flag", (factor.name,), (flag.name,), partial(finiteness.write_flag, factor)))
-        flags.append(flag.name)
+        tables.append(flag.name)
     fused = [name for fused in tiling.stages.fused for name in fused.statement.tensors_read]
     sides = tiling.match.placement.ending.tensors_read if tiling.match.placement else ()
-    reads = *holders.values(), *flags, *fused, *sides
+    reads = *holders.values(), *tables, *fused, *sides
     steps.append(Nest("operation", reads, tiling.stages.stored, partial(_operation, candidate, holders)))
     steps += [
         _stage(statement, workload, tensors, threads, tiling.small) for statement in tiling.stages.after
@@ -92,7 +100,39 @@ def rewrite(candidate: Candidate) -> Program[Nest]:
         once = [step for step in steps if const.issuperset(step.writes)]
         steps = [*once, _join_bands(tiling, [step for step in steps if step not in once])]
     exclusive = tiling.match.placement is not None and tiling.match.placement.is_exclusive
-    return make_program(workload, tensors, steps, const, threads=threads, exclusive=exclusive)
+    program = make_program(workload, tensors, steps, const, threads=threads, exclusive=exclusive)
+    if candidate.fallback:
+        return _join_fallback(program, rewrite(candidate.fallback.candidate), ListedCopy(candidate))
+    return program
+
+
+def _join_fallback(usual: Program[Nest], fallback: Program[Nest], listed: ListedCopy) -> Program[Nest]:
+    """One program, in which the fallback's steps take over if the lists of calls were left unfinished."""
+    written = (name for nest in fallback.steps for name in nest.writes if name not in fallback.outputs)
+    own = {name: f"{name}.fallback" for name in written}
+
+    def guard(nest: Nest, is_usual: bool) -> Nest:
+        names = {} if is_usual else own
+
+        def body(buffers: Mapping[str, Buffer]) -> Stmt:
+            renamed = {old: buffers[new] for old, new in names.items() if new in buffers}
+            sides = nest.body({**buffers, **renamed}), nodes.sequence([])
+            return tirx.IfThenElse(listed.is_finished(buffers), *(sides if is_usual else sides[::-1]))
+
+        reads, writes = (tuple(names.get(name, name) for name in part) for part in (nest.reads, nest.writes))
+        return Nest(nest.name, (*reads, listed.names.starts), writes, body)
+
+    return replace(
+        usual,
+        tensors={
+            **usual.tensors,
+            **{new: replace(fallback.tensors[old], name=new) for old, new in own.items()},
+        },
+        prepare=(*usual.prepare, *(guard(nest, False) for nest in fallback.prepare)),
+        run=(*(guard(nest, True) for nest in usual.run), *(guard(nest, False) for nest in fallback.run)),
+        threads=max(usual.threads, fallback.threads),
+        exclusive=fallback.exclusive,
+    )
 
 
 def _join_bands(tiling: Tiling, nests: Sequence[Nest]) -> Nest:

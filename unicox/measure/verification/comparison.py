@@ -16,7 +16,7 @@ from unicox.measure.verification import harness, samples, steering
 from unicox.measure.verification.layouts import Layout, layouts
 from unicox.measure.verification.programs import Port, Program
 from unicox.measure.verification.samples import Batch
-from unicox.measure.verification.simulation import simulate
+from unicox.measure.verification.simulation import fit_sums, simulate
 from unicox.runtime import arrays
 
 _SHRINKING_ROUNDS, _CANDIDATES, _CANDIDATE_POINTS = 60, 64, 1 << 21
@@ -66,7 +66,7 @@ def _list_trials(program: Program) -> Iterator["_Trial"]:
     random, tried = np.random.default_rng(0), layouts(program)
     telling = steering.draw(program, random)
     for layout in tried:
-        batch = samples.draw(program, random)
+        batch = fit_sums(program, samples.draw(program, random))
         if telling:
             batch = {name: np.concatenate([telling[name], tiles]) for name, tiles in batch.items()}
         yield _Trial(program, layout, batch, is_compact=layout is tried[0])

@@ -5,13 +5,15 @@ Every value is one that `assume` allows. A batch has an array for each port, wit
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, reduce
 from itertools import cycle, islice, product
 
 import ml_dtypes
 import numpy as np
 
-from hwdesc.model import DType, Instr, Interval, IntervalOrNan, Operand, Statement, expr, typed
+from hwdesc import reference
+from hwdesc.model import Affine, DType, Instr, Interval, IntervalOrNan, Operand, Statement, expr, typed
 from unicox.measure.verification.programs import Port, Program
 
 Batch = Mapping[str, np.ndarray]
@@ -116,11 +118,27 @@ def is_defined(instr: Instr, operands: Batch) -> np.ndarray:
             fair &= (
                 ((values.low <= tiles) & (tiles <= values.high)) | (np.isnan(tiles) & values.has_nan)
             ).all(1)
+    if instr.sums:
+        fair &= _keeps_sums(instr, operands)
     if _converts_to_integer(instr):
         bounds = _bound_statements(instr, _measure(operands))
         for statement, (value, _) in zip(instr.statements, bounds, strict=True):
             fair &= (value < _LARGEST_TRUNCATED) | (not _truncates(statement, instr))
     return fair
+
+
+def _keeps_sums(instr: Instr, operands: Batch) -> np.ndarray:
+    """For each case, whether every partial sum that an `assume` bounds stays within those bounds."""
+    assert instr.sums
+    does, runs, bounds = instr.does, dict(instr.sums.runs), instr.sums.values
+    each = replace(does.target, subscripts=tuple(map(Affine.from_index, does.extents)))
+    written = Operand(each.tensor, does.dtype, tuple(does.extents.values()))
+    apart = replace(instr, operands=(written, *instr.inputs), does=replace(does, target=each, combiner="="))
+    terms = reference.apply(apart, {operand.name: operands[operand.name] for operand in instr.inputs})
+    halves = ((extent // runs.get(index, 1), runs.get(index, 1)) for index, extent in does.extents.items())
+    terms = terms.astype(np.float64).reshape(len(terms), *(size for pair in halves for size in pair))
+    up, down = (part.sum(tuple(range(2, terms.ndim, 2))) for part in (terms.clip(0), terms.clip(None, 0)))
+    return ((bounds.low <= down) & (up <= bounds.high)).reshape(len(terms), -1).all(1)
 
 
 def plainest(operand: Operand) -> np.generic:

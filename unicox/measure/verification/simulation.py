@@ -57,6 +57,27 @@ def simulate(program: Program, batch: Batch, flips: np.ndarray | None = None) ->
     return outcome
 
 
+def fit_sums(program: Program, batch: Batch) -> Batch:
+    """Shrink each case's weights just so far that it meets an `assume` on partial sums."""
+    ports = [p for p in program.ports if p.role.instr.sums and p.role.operand in p.role.instr.inputs[-1:]]
+    if not ports:
+        return batch
+
+    def shrink(shares: np.ndarray) -> Batch:
+        scaled = dict(batch)
+        for port in ports:
+            drawn, plain = batch[port.name], float(samples.plainest(port.role.operand))
+            shrunk = plain + np.trunc((drawn - plain).T * shares).T
+            scaled[port.name] = np.where(shares == 1, drawn.T, shrunk.astype(drawn.dtype).T).T
+        return scaled
+
+    shares = simulate(program, batch).is_fair.astype(np.float64)
+    for bit in range(max(port.role.operand.dtype.bits for port in ports)):
+        more = np.minimum(shares + 0.5 ** (bit + 1), 1)
+        shares = np.where(simulate(program, shrink(more)).is_fair, more, shares)
+    return shrink(shares)
+
+
 class _Tiles:
     """What the ports and the held tiles contain, for each case."""
 

@@ -111,6 +111,8 @@ def _obstacle(match: Match, block: DescribedBlock) -> str | None:
     )
     if match.placement:
         return "needs `stage`, and no primitive assigns slots"
+    if match.binding.split:
+        return "needs `split`, and no primitive makes its lists of calls"
     if match.instr.windowed:
         return "reads a window, which these plans don't lay out"
     if reason := forms.explain_omission(match.instr):

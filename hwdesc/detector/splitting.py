@@ -1,0 +1,70 @@
+"""Proves an `assume` from ranges, or else leaves it to the const weights themselves.
+
+A sum of products is linear in its weights. So a tile of them that breaks an `assume` can be split into parts
+that keep it, with a call for each. That happens while they are packed, and only to the tiles that need it.
+"""
+
+from collections.abc import Collection, Mapping
+from math import prod
+
+from hwdesc.detector.match import Split
+from hwdesc.model import ranges
+from hwdesc.model.chip import Instr
+from hwdesc.model.dtypes import Interval, ceil_div
+from hwdesc.model.expr import Apply, Cast, Expr
+from hwdesc.model.tensors import Access
+
+_MOST_PARTS = 8  # room is kept for so many copies of the weights
+
+
+def bound_sums(instr: Instr, given: Mapping[str, Interval], without: str | None = None) -> Interval:
+    """What the sums that an `assume` bounds can reach, given each input's values, and `without` an index."""
+    assert instr.sums
+    term = ranges.held(instr.does.value, instr.does.dtype, lambda access: given[access.tensor]).including(0)
+    terms = prod(length for index, length in instr.sums.runs if index != without)
+    return Interval(terms * term.low, terms * term.high)
+
+
+def is_proven(instr: Instr, given: Mapping[str, Interval], without: str | None = None) -> bool:
+    """Whether inputs with these values meet every `assume`."""
+    if not all(operand.values.covers(given[operand.name]) for operand in instr.inputs):
+        return False
+    return not instr.sums or instr.sums.values.covers(bound_sums(instr, given, without))
+
+
+def can_split(instr: Instr) -> bool:
+    """Whether it adds up plain products of two tiles of whole bytes, as they lie in main memory."""
+    does = instr.does
+    if not instr.has_assume or does.combiner != "+=" or does.dtype.is_float or len(instr.inputs) != 2:
+        return False
+    if instr.sizes or instr.windowed or any(o.encoding or o.dtype.per_byte > 1 for o in instr.inputs):
+        return False
+    match _strip_casts(does.value):
+        case Apply("*", factors):
+            return all(isinstance(_strip_casts(factor), Access) for factor in factors)
+    return False
+
+
+def find_split(instr: Instr, given: Mapping[str, Interval], const: Collection[str]) -> Split | None:
+    """How to split one of the `const` operands, so that the others' values meet every `assume`."""
+    for operand, partner in (instr.inputs, instr.inputs[::-1]):
+        if operand.name not in const:
+            continue
+        values, slot = given[operand.name].including(0), _find_slot(instr, partner.name)
+        for parts in range(1, _MOST_PARTS + 1):
+            part = Interval(int(values.low) // parts, ceil_div(int(values.high), parts))
+            if is_proven(instr, {**given, operand.name: part}, slot):
+                return Split(operand.name, partner.name, given[partner.name], parts, slot)
+    return None
+
+
+def _find_slot(instr: Instr, partner: str) -> str | None:
+    """The index of the partner's first axis, if a bounded sum runs along it and each row is loaded apart."""
+    indices = instr.accesses[partner].indices
+    if not (instr.sums and indices) or partner in instr.addressed or instr.contiguous_from(partner) < 1:
+        return None
+    return indices[0] if (indices[0], instr.does.extents[indices[0]]) in instr.sums.runs else None
+
+
+def _strip_casts(value: Expr) -> Expr:
+    return _strip_casts(value.value) if isinstance(value, Cast) else value
