@@ -61,7 +61,8 @@ def find_split(instr: Instr, given: Mapping[str, Interval], const: Collection[st
 def _find_slot(instr: Instr, partner: str) -> str | None:
     """The index of the partner's first axis, if a bounded sum runs along it and each row is loaded apart."""
     indices = instr.accesses[partner].indices
-    if not (instr.sums and indices) or partner in instr.addressed or instr.contiguous_from(partner) < 1:
+    is_apart = instr.emit and partner not in instr.addressed and instr.contiguous_from(partner) > 0
+    if not (instr.sums and indices and is_apart):
         return None
     return indices[0] if (indices[0], instr.does.extents[indices[0]]) in instr.sums.runs else None
 

@@ -10,7 +10,7 @@ from hwdesc.detector import Dimension
 from hwdesc.model import ceil_div, identity
 from hwdesc.tir import Buffer, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing, encoding, finiteness, loops, sums, write_back
-from unicox.codegen.cpu.listing import ListedCopy
+from unicox.codegen.cpu.listing import Call, ListedCopy
 from unicox.codegen.cpu.positions import Position, part, share
 from unicox.runtime.program import LINE
 from unicox.schedule.borders import Window
@@ -108,7 +108,7 @@ class _BlockWriter:
     inner: Index
     partial_sums: Buffer | None
     viewed: Collection[str] = ()
-    listed: Index = None
+    listed: Call | None = None
 
     def statement(self) -> Stmt:
         body: list[Stmt] = []
@@ -172,6 +172,7 @@ class _BlockWriter:
                 return ListedCopy(self.schedule).each_call(
                     self.buffers,
                     {**self.position.numbers, **tiles},
+                    self.tile(tiling.lists.split.partner, dict.fromkeys(tiling.block, 0) | first),
                     lambda call: replace(self, listed=call).step(accumulators, first),
                 )
             if depth == len(summed):
@@ -246,13 +247,16 @@ class _BlockWriter:
         return nodes.sequence([*body, self.driver.call(instr, tiles)])
 
     def tile(self, operand: str, tiles: Mapping[Dimension, Index]) -> tir.Tile:
-        first = dict.fromkeys(self.schedule.tiling.block, 0)
+        tiling = self.schedule.tiling
+        if tiling.lists and self.listed:
+            copy = ListedCopy(self.schedule)
+            if operand == tiling.lists.split.operand:
+                return copy.locate_weights(self.operands[operand], self.listed.number, tiles)
+            within = {dimension: tiles[dimension] for dimension in tiling.block}
+            return copy.locate_partner(self.listed, self.position.measure(tiling.layouts[operand], within))
+        first = dict.fromkeys(tiling.block, 0)
         position = Position(first, first) if operand in self.viewed else self.position
-        lists, copy = self.schedule.tiling.lists, ListedCopy(self.schedule)
-        if lists and operand == lists.split.operand:
-            return copy.locate_weights(self.operands[operand], self.listed, tiles)
-        tile = encoding.locate_tile(self.schedule.tiling, operand, self.operands[operand], position, tiles)
-        return copy.locate_partner(self.buffers[copy.names.offsets], self.listed, tile) if lists else tile
+        return encoding.locate_tile(tiling, operand, self.operands[operand], position, tiles)
 
     def widen(self, operand: str, tile: tir.Tile, prelude: list[Stmt]) -> tir.Tile:
         """Copy a narrow tile into the operand's type. LLVM keeps the copy in a register for all its calls."""

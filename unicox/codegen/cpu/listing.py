@@ -37,13 +37,19 @@ class Parts(NamedTuple, Generic[T]):
 
 @dataclass(frozen=True, kw_only=True)
 class _Gathered(tir.Tile):
-    """A tile whose rows each lie at an offset of their own, which `find_row` gives."""
+    """A tile whose `rows` each lie in a place of their own."""
 
-    find_row: Callable[[Index], Index]
+    rows: Sequence[tir.Tile]
 
-    def at(self, position: Sequence[Index]) -> Index:
-        row, *rest = position
-        return super().at([0, *rest]) + self.find_row(row)
+    def load(self, position: Sequence[Index], lanes: int = 1) -> Expr:
+        return self.rows[position[0]].load(position[1:], lanes)
+
+
+class Call(NamedTuple):
+    """One of a list, and for each of its slots a view of the partner."""
+
+    number: Index
+    views: Sequence[Buffer]
 
 
 @dataclass(frozen=True)
@@ -124,13 +130,30 @@ class ListedCopy:
         return self.most_calls is None or nodes.at_most(total, self.most_calls)
 
     def each_call(
-        self, buffers: Mapping[str, Buffer], at: Mapping[Dimension, Index], body: Callable[[Index], Stmt]
+        self,
+        buffers: Mapping[str, Buffer],
+        at: Mapping[Dimension, Index],
+        partner: tir.Tile,
+        body: Callable[[Call], Stmt],
     ) -> Stmt:
-        """`body` of each call's number, in the list that is `at` these blocks and steps."""
+        """`body` of each call in the list that is `at` these blocks and steps.
+
+        Its views start at the `partner` tile, moved by each slot's offset. A block's tiles then lie at
+        constant distances from one pointer, where LLVM would otherwise keep a register for each.
+        """
         prelude: list[Stmt] = []
         starts, number = buffers[self.names.starts], nodes.let("list", _flatten(self.counts, at), prelude)
         first = nodes.let("first", _read(starts, number), prelude)
-        calls = nodes.loop("call", _read(starts, number + 1) - first, lambda call: body(first + call))
+        size = int(partner.buffer.shape[0])
+        block = nodes.view(partner.buffer, partner.offset, size, prelude)
+
+        def enter(call: Index) -> Stmt:
+            own: list[Stmt] = []
+            offsets = (_read(buffers[self.names.offsets], call * self.slots + at) for at in range(self.slots))
+            views = [nodes.view(block, offset, size, own) for offset in offsets]
+            return nodes.sequence([*own, body(Call(call, views))])
+
+        calls = nodes.loop("call", _read(starts, number + 1) - first, lambda call: enter(first + call))
         return nodes.sequence([*prelude, calls])
 
     def locate_weights(self, weights: Buffer, call: Index, tiles: Mapping[Dimension, Index]) -> tir.Tile:
@@ -140,16 +163,13 @@ class ListedCopy:
         at = call * self.call_size + _flatten(self.lists.tiles, tiles) * prod(self.stored.values())
         return tir.Tile(weights, at, tuple(steps.get(lane, 0) for lane in lanes))
 
-    def locate_partner(self, offsets: Buffer, call: Index, first: tir.Tile) -> tir.Tile:
-        """The partner's tile in a call, given that of the list's `first` step."""
+    def locate_partner(self, call: Call, offset: Index) -> tir.Tile:
+        """The partner's tile in a call, so far from the block's first."""
+        strides = self.tiling.layouts[self.lists.split.partner].tile_strides
         if not self.lists.split.slot:
-            return replace(first, offset=first.offset + _read(offsets, call))
-        return _Gathered(
-            first.buffer,
-            first.offset,
-            (1, *first.strides[1:]),  # its rows differ, even where the plain tile's are a broadcast
-            find_row=lambda slot: _read(offsets, call * self.slots + slot),
-        )
+            return tir.Tile(call.views[0], offset, strides)
+        rows = [tir.Tile(view, offset, strides[1:]) for view in call.views]
+        return _Gathered(None, 0, strides, rows=rows)
 
 
 def _flatten(counts: Mapping[T, int], at: Mapping[T, Index]) -> Index:

@@ -69,6 +69,13 @@ class Position:
                 at += start + number * tiled.tile
         return tir.Tile(buffer, at, layout.tile_strides, per_byte=layout.per_byte)
 
+    def measure(self, layout: Layout, tiles: Mapping[Dimension, Index]) -> Index:
+        """How far a tile lies from the block's first. Along even steps, that is the same in every block."""
+        first = dict.fromkeys(tiles, 0)
+        uneven = (d for d in tiles if not d.lanes and d.stride(layout.steps) is None)
+        here = Position(first, first | {dimension: self.origins[dimension] for dimension in uneven})
+        return here.tile(layout, None, tiles).offset - here.tile(layout, None, first).offset
+
 
 def share(count: int, number: Index, shares: int, prelude: list[Stmt]) -> tuple[Index, Index]:
     """The start and the length of one of several nearly equal shares."""
