@@ -29,7 +29,7 @@ def described(name):
         f"`{name}`",
         walk.family(name),
         f"`{', '.join(operands)}`" + ", or smaller" * bool(instr.sizes),
-        f"`{'; '.join(map(str, instr.statements))}`{''.join(assumed)}",
+        f"`{'; '.join(map(str, instr.statements))}`{''.join(assumed)}{', for bounded partial sums' * bool(instr.sums)}",
         ", ".join(instr.needs),
     ]
     return f"| {' | '.join(cells)} |"

@@ -119,7 +119,7 @@ def is_lane_wise(instr):
 def test_each_lane_wise_instruction_of_this_machine_is_exact_and_used(name):
     chip = hwdesc.load("host")
     instr = chip.instrs[name]
-    if any(operand.assumed for operand in instr.operands):
+    if instr.has_assume:
         assert name not in hwdesc.register(chip)
         return
     lanes, depth = (*instr.inputs[1].shape, 0)[:2]

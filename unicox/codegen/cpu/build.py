@@ -142,7 +142,7 @@ class Built:
     @cached_property
     def _alone(self) -> tuple[Program[Step], dict[str, Any]]:
         return temporaries.move_to_arena(
-            *in_place.overwrite_sources(self.program, self.lowered.functions), self.chip
+            *in_place.overwrite_sources(self.program.merged, self.lowered.functions), self.chip
         )
 
     def _compile_alone(
@@ -193,13 +193,14 @@ def lower(candidate: Candidate) -> Lowered:
         prepare.name: join(nests.prepare, prepare.parameters, nests.tensors),
         run.name: join(nests.run, run.parameters, nests.tensors, is_tight),
     }
-    return Lowered(program, functions, _list_instrs(candidate))
+    return Lowered(program, functions, list_instrs(candidate))
 
 
-def _list_instrs(candidate: Candidate) -> tuple[Instr, ...]:
+def list_instrs(candidate: Candidate) -> tuple[Instr, ...]:
+    """Its instruction and the transfers that serve that, then its fallback's. Plain code has none."""
     if not isinstance(candidate, Schedule) or candidate.instr.name == plain.NAME:
         return ()
-    others = _list_instrs(candidate.fallback.candidate) if candidate.fallback else ()
+    others = list_instrs(candidate.fallback.candidate) if candidate.fallback else ()
     return *candidate.tiling.match.instrs, *others
 
 

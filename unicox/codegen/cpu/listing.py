@@ -5,7 +5,7 @@ starts, the weights of each call, and for each of its slots the offset of the pa
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from math import ceil, prod
 from typing import Generic, NamedTuple, TypeVar
