@@ -38,7 +38,7 @@ FORMS = SPLIT, SLOTS, RANGE, SHIFT, SKIP, FALLBACK = (
     "a fallback",
 )
 
-_HOST_SHARE = 0.25
+_HOST_SHARE, _TRIES = 0.25, 4
 _PLAIN = "instr plain(c: i32[4], a: i32[4], b: i32[4])\n    does c[n] += a[n] * b[n]\n"
 
 
@@ -152,9 +152,10 @@ def check(seed):
 
 
 def _draw_schedule(space, matches, draw):
-    """One from anywhere among these matches. Where scratch is short, a block may have none."""
-    match = draw.choice(matches)
-    tilings = list(space.tilings(match, draw.choice(space.blocks(match))))
+    """One from anywhere among these matches. Those that skip a border are rare, and so come first."""
+    drawn = (draw.choice(matches) for _ in range(_TRIES))
+    tilings = [one for match in drawn for one in space.tilings(match, draw.choice(space.blocks(match)))]
+    tilings = [tiling for tiling in tilings if tiling.skipped] or tilings
     return draw.choice(list(space.schedules(draw.choice(tilings)))) if tilings else None
 
 

@@ -25,11 +25,12 @@ def described(name):
     instr = walk.INSTRS[name]
     operands = (f"{operand.name}: {operand}" for operand in instr.operands)
     assumed = (f", for {o.name} in {o.assumed.low}..{o.assumed.high}" for o in instr.operands if o.assumed)
+    sums = ", for bounded partial sums" * bool(instr.sums)
     cells = [
         f"`{name}`",
         walk.family(name),
         f"`{', '.join(operands)}`" + ", or smaller" * bool(instr.sizes),
-        f"`{'; '.join(map(str, instr.statements))}`{''.join(assumed)}{', for bounded partial sums' * bool(instr.sums)}",
+        f"`{'; '.join(map(str, instr.statements))}`{''.join(assumed)}{sums}",
         ", ".join(instr.needs),
     ]
     return f"| {' | '.join(cells)} |"
