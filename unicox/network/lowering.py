@@ -14,6 +14,7 @@ from hwdesc.model import BY_LONG_NAME, Chip, Instr, Tensor, emit, hierarchy
 from unicox.codegen.cpu import build, opaque, sharing
 from unicox.codegen.cpu.build import Built
 from unicox.network import (
+    blocked,
     budget,
     checking,
     constants,
@@ -120,7 +121,9 @@ class Lowering:
         function, parameters = group.write_function(self.threads, self.chip)
         read = len(parameters) - len(group.stored)
         self._add_step(function, [tensor.name for tensor in parameters[:read]], parameters[read:])
-        self.operators.append(make_row([group.main, *group.nodes], None, reasons.get(group.main.name), 0))
+        instr = group.instr if isinstance(group, blocked.Blocked) else None
+        self._instrs |= {instr.name: instr} if instr else {}
+        self.operators.append(make_row([group.main, *group.nodes], instr, reasons.get(group.main.name), 0))
 
     def add_opaque(self, step: Opaque) -> None:
         self._add_step(opaque.mark(step.function), [tensor.name for tensor in step.sources], step.results)
@@ -171,12 +174,14 @@ def plan(
     reciprocals.multiply(graph)
     integers.keep(graph, chip)
     halves.widen_products(graph)
+    blocked.keep(graph, chip)
     constants.fold(graph)
     inlining.inline_views(graph)
     layouts.choose(graph)
     if is_small(chip) and not computes_on_results(chip):
         ties.relax(graph)
     groups, reasons = grouping.group_nodes(graph, chip, mode)
+    groups = blocked.open_steps(groups, reasons)
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
     return [new for old in groups for new in winograd.where_faster(old, graph, chip)], reasons

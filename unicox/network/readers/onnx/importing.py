@@ -145,7 +145,7 @@ class _Importer:
         if found := empties.empty_results(node, expected):
             return found
         given = empties.fill_reductions(node.op_type, given)
-        if not is_constant or node.op_type == "DequantizeLinear":
+        if not is_constant or node.op_type in quantized.OF_CODES:
             return self.build(node, given, expected, origin)
         dtypes = {one.dtype.name for one in given if one is not None} | {own for own, _ in expected.values()}
         if not dtypes.issubset(TYPES):
@@ -225,7 +225,7 @@ class _Importer:
         return [values.get(name) for name in function.output]
 
     def convert(self, node: onnx.NodeProto, given: Sequence[Any]) -> list[Any]:
-        if node.op_type == "DequantizeLinear":
+        if node.op_type in quantized.OF_CODES:
             given = list(map(quantized.widen_constant, given))
         result = self.context(node).convert(node.op_type, _read_attributes(node), *map(_to_expression, given))
         if isinstance(result.ty, tvm.ir.TupleType):

@@ -16,8 +16,10 @@ from tvm.relax import op
 import hwdesc
 from hwdesc.model import BY_LONG_NAME
 from unicox.network.legalizers import reduce_past_nan
+from unicox.network.readers.onnx import blocked
 from unicox.network.readers.onnx.converter import Attributes, Context, Converters, Value, dtype_of, shape_of
 
+OF_CODES = "DequantizeLinear", "GatherBlockQuantized"  # they take narrow constants, and are never folded
 _QUANTIZED = "int8", "uint8", "int16", "uint16"
 
 
@@ -210,6 +212,7 @@ STANDARD: Converters = {
 CONTRIBUTED: Converters = {
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,
+    **blocked.CONVERTERS,
     "QGemm": _gemm,
     "QLinearSoftmax": _softmax,
     "QLinearWhere": _where,
