@@ -1,7 +1,8 @@
 """Keeps weights narrow that floats multiply, if they have a scale for each block or fewer than 8 bits.
 
 Otherwise their dequantization would be folded into a table of floats. A product becomes a kernel of
-`unicox.schedule.panels`, on bytes if its other factor is bytes in the same blocks. A gather reads packed bytes.
+`unicox.schedule.panels`, on bytes if its other factor has bytes in the same blocks. A gather unpacks what it
+picks.
 """
 
 from collections.abc import Iterator, Sequence
@@ -53,7 +54,7 @@ class _Reading(NamedTuple):
 
 
 class _Weights(NamedTuple):
-    """The tables have a row for each column of the product. Without `zeros`, all blocks have the one `zero`."""
+    """The tables have a row for each column of the product. Without `zeros`, all blocks share `zero`."""
 
     blocks: Blocks
     codes: Codes
@@ -63,7 +64,7 @@ class _Weights(NamedTuple):
 
 
 def keep(graph: Graph, chip: Chip) -> None:
-    """A product becomes an opaque step, so that its operands stay row-major. `open_steps` gives its kernel."""
+    """A product becomes an opaque step, so that its operands stay row-major, until `open_steps`."""
     if any(reading.node.product for reading in _list_readings(graph)):
         repeats.drop(graph)
     nodes, changed = {node.name: node for node in graph.nodes}, dict[Node | Opaque, Sequence[Node | Opaque]]()
@@ -74,7 +75,7 @@ def keep(graph: Graph, chip: Chip) -> None:
 
 
 def open_steps(groups: Sequence[Group], reasons: dict[str, str]) -> list[Group]:
-    """The groups with the kernels of those steps. One that is plain code gets its entry among the `reasons`."""
+    """The groups with those steps' kernels. One that is plain code gets an entry among the `reasons`."""
     kernels = [getattr(group, "function", None) for group in groups]
     for kernel in (one for one in kernels if isinstance(one, Blocked) and not one.instr):
         reasons[kernel.main.name] = "no instruction multiplies its narrow weights in registers"
@@ -124,7 +125,7 @@ def _gather(reading: _Reading, graph: Graph) -> list[Node]:
 
 
 def _multiply(reading: _Reading, graph: Graph, nodes: dict[str, Node], chip: Chip) -> list[Node | Opaque]:
-    """The product's step, with any copies around it. There is none unless one axis of each kind has weights."""
+    """The product's step, with any copies around it. The weights must have one axis of each kind."""
     node, load, source = reading
     [x] = (one for one in find_factors(node.value) or [] if one != load)
     rows = {axis: extent for axis, extent in node.axes.items() if axis not in typed.indices_in(load)}

@@ -1,4 +1,4 @@
-"""Recognizes a value that is a code, less a zero point, times a scale, and reads such weights block by block."""
+"""Recognizes a code, less a zero point, times a scale, and reads such weights block by block."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

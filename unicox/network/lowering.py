@@ -16,6 +16,7 @@ from unicox.codegen.cpu.build import Built
 from unicox.network import (
     blocked,
     budget,
+    caches,
     checking,
     constants,
     grouping,
@@ -71,6 +72,8 @@ class Lowering:
             exclusive=self._exclusive,
             labels={name: port.name for name, port in ports.items()},
             checks={tensor.name: message for tensor, message in graph.checks.items()},
+            homes=graph.homes,
+            updates=graph.updates,
         )
         functions = {name: structure.function for structure, name in self._functions.items()}
         return build.Lowered(program, functions, tuple(self._instrs.values()))
@@ -126,9 +129,8 @@ class Lowering:
         self.operators.append(make_row([group.main, *group.nodes], instr, reasons.get(group.main.name), 0))
 
     def add_opaque(self, step: Opaque) -> None:
-        self._add_step(opaque.mark(step.function), [tensor.name for tensor in step.sources], step.results)
-        reason = f"left to TVM, without vectors or threads: {step.reason}"
-        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=reason))
+        self._add_step(step.function, [tensor.name for tensor in step.sources], step.results)
+        self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=step.reason))
 
     def share_functions(self) -> None:
         """Lets kernels that differ only in their numbers share a function too.
@@ -182,6 +184,7 @@ def plan(
         ties.relax(graph)
     groups, reasons = grouping.group_nodes(graph, chip, mode)
     groups = blocked.open_steps(groups, reasons)
+    groups = caches.update_in_place(groups, graph)
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
     return [new for old in groups for new in winograd.where_faster(old, graph, chip)], reasons

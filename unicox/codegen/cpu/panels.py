@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import tvm
 from tvm import tirx
 
 from hwdesc import tir
@@ -61,7 +62,8 @@ def generate(panels: Panels, buffers: Buffers, threads: int) -> Stmt:
         return nodes.sequence([*prelude, driver.region(work)])
 
     body.append(nodes.loop("thread", threads, thread, nodes.PARALLEL))
-    return tir.with_wrappers(panels.instr, nodes.sequence(body))
+    whole = tir.with_wrappers(panels.instr, nodes.sequence(body))
+    return tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(nodes.FROM_POINTER), whole)
 
 
 def _sum_passes(panels: Panels, x: Buffer, prelude: list[Stmt]) -> Buffer:
@@ -283,7 +285,7 @@ class _PanelWriter:
         return tir.convert(nodes.load(table, self.locate(number, column), self.panels.width), stored, dtype)
 
     def read_rows(self, table: Buffer, tile: Index, length: int, at: Index) -> Expr:
-        """A column of a table that has a row of this length for each of `x`, spread over a tile of results."""
+        """A column of a table with a row of this length for each of `x`, spread over a tile of results."""
         panels = self.panels
         rows = [tile * panels.height + row for row in range(panels.height)]
         rows[1:] = [nodes.least(row, panels.product.rows - 1) for row in rows[1:]]

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators on weights that are quantized in blocks, as its schemas and its CPU kernels define.
+"""ONNX Runtime's operators on weights that are quantized in blocks, after its schemas and its CPU kernels.
 
 Each becomes a dequantization and a standard operator. `unicox.network.blocked` keeps the weights narrow.
 """
