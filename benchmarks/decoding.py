@@ -4,8 +4,8 @@
     python benchmarks/decoding.py FOLDER/smollm2_step-q4i8.onnx FOLDER/smollm2-dynamic.onnx --threads 1 2
 
 A model with a `position` takes one token at a time, and both sides update its cache in place: ONNX Runtime's
-inputs and outputs are bound to the same memory. Any other model takes the whole prompt at once. Both sides get
-the same tokens, and `cosine` is the least between their logits; `top1` is how often they choose alike.
+inputs and outputs are bound to the same memory. Any other model takes the whole prompt at once. Both sides
+get the same tokens. `cosine` is the least between their logits, and `top1` is how often they choose alike.
 `seconds` and `GB` are those of compiling by the command line, from an empty store.
 """
 

@@ -1,17 +1,20 @@
 """The loops of a product whose weights stay narrow. `unicox.schedule.panels` has their layout.
 
-parallel for each thread's share of the panels
-    for each span of rows
-        for each panel of the share
-            for each pass
-                unpack its weights, unless the registers take them one tile at a time
-                for each block of rows in the span
-                    sum the pass with the instruction, scale that, and add it to the totals
-            store the totals
+One row reads the words as a single stream, which a prefetch in software only slowed down on a Zen 4:
+
+    parallel for each thread's share of the panels
+        for each span of rows
+            for each panel of the share
+                for each pass
+                    unpack its weights, unless the registers take them one tile at a time
+                    for each block of rows in the span
+                        sum the pass with the instruction, scale that, and add it to the totals
+                store the totals
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import tvm
@@ -22,13 +25,13 @@ from hwdesc.model import DTYPES, DType, ceil_div
 from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
 from unicox.codegen.cpu import loops
 from unicox.codegen.cpu.positions import part, share
-from unicox.runtime.program import LINE
 from unicox.schedule.panels import Panels
 
 _I32, _F32 = DTYPES["i32"], DTYPES["f32"]
 _HALF = 16  # bits of a word that are placed in a float's fraction at a time
-_AHEAD = 4096  # bytes of words that are fetched before their use
 _LEAST_CALLS_PER_THREAD = 512
+
+Use = Callable[[Index, Sequence[Expr]], Stmt]  # of a step, and its tiles of weights across the panel
 
 
 class Buffers(NamedTuple):
@@ -149,76 +152,61 @@ class _PanelWriter:
         return nodes.nest(unrolled, lambda at: body(at[0] * columns + at[1], *at))
 
     def add_pass(self, number: Index, totals: Buffer) -> Stmt:
-        panels, body = self.panels, list[Stmt]()
-        body += [] if panels.figures.small else [self.prefetch(number)]
-        each = panels.columns * panels.weights.size
-        if panels.unpacks_in_registers:
-            tiles = nodes.allocate("weights", tir.storage(panels.weights.dtype), each, body)
-        else:
-            tiles = self.allocate("weights", panels.weights.dtype, panels.steps * each, body)
-            body.append(self.unpack(number, lambda step, values: _store_all(tiles, step * each, values)))
+        panels, body, size = self.panels, list[Stmt](), self.panels.weights.size
+        feed: Callable[[Use], Stmt] = partial(self.unpack, number)
+        if not panels.unpacks_in_registers:
+            each = panels.columns * size
+            tiles = self.allocate("unpacked", panels.weights.dtype, panels.steps * each, body)
+            body.append(feed(lambda step, values: _store_all(tiles, step * each, values)))
 
-        def block(place: Index, first: Index) -> Stmt:
-            prelude: list[Stmt] = []
-            written = panels.instr.written
-            size = panels.rows * panels.columns * self.size
-            sums = nodes.allocate_aligned(
-                "sums", tir.storage(written.dtype), size, prelude, written.alignment
-            )
+            def feed(use: Use) -> Stmt:
+                def load(step: Index) -> list[Expr]:
+                    return [nodes.load(tiles, step * each + at, size) for at in range(0, each, size)]
 
-            def calls(step: Index, start: Index) -> Stmt:
-                def call(tile: Index, row: Index, column: Index) -> Stmt:
-                    x = ((first + row) * panels.passes + number) * panels.steps + step
-                    operands = {
-                        written.name: tir.Tile(sums, tile * self.size, written.strides),
-                        panels.x.name: tir.Tile(
-                            self.buffers.x, x * panels.height * panels.step, panels.x_strides
-                        ),
-                        panels.weights.name: tir.Tile(
-                            tiles, start + column * panels.weights.size, panels.weights.strides
-                        ),
-                    }
-                    return self.driver.call(panels.instr, operands)
+                return nodes.loop("step", panels.steps, lambda step: use(step, load(step)))
 
-                return self.each_tile(call)
+        return nodes.sequence([*body, self.each_block(partial(self.add_block, number, totals, feed))])
 
-            def begin(tile: Index, row: Index, column: Index) -> Stmt:
-                return nodes.store(sums, tile * self.size, self.correct(number, first + row, column))
+    def add_block(
+        self, number: Index, totals: Buffer, feed: Callable[[Use], Stmt], place: Index, first: Index
+    ) -> Stmt:
+        """One pass for one block of rows."""
+        panels, written, body = self.panels, self.panels.instr.written, list[Stmt]()
+        size = panels.rows * panels.columns * self.size
+        sums = nodes.allocate_aligned("sums", tir.storage(written.dtype), size, body, written.alignment)
 
-            def finish(tile: Index, row: Index, column: Index) -> Stmt:
-                at = (place + tile) * self.size
-                real = tir.convert(nodes.load(sums, tile * self.size, self.size), written.dtype, _F32)
-                scaled = real * self.scale(number, first + row, column)
-                return nodes.store(totals, at, nodes.load(totals, at, self.size) + scaled)
+        def begin(tile: Index, row: Index, column: Index) -> Stmt:
+            return nodes.store(sums, tile * self.size, self.correct(number, first, row, column))
 
-            if panels.unpacks_in_registers:
-                work = self.unpack(
-                    number,
-                    lambda step, values: nodes.sequence([_store_all(tiles, 0, values), calls(step, 0)]),
-                )
-            else:
-                work = _repeat("step", panels.steps, lambda step: calls(step, step * each))
-            return nodes.sequence([*prelude, self.each_tile(begin), work, self.each_tile(finish)])
+        def finish(tile: Index, row: Index, column: Index) -> Stmt:
+            at = place * self.size + tile * self.size
+            real = tir.convert(nodes.load(sums, tile * self.size, self.size), written.dtype, _F32)
+            scaled = real * self.scale(number, first, row, column)
+            return nodes.store(totals, at, nodes.load(totals, at, self.size) + scaled)
 
-        return nodes.sequence([*body, self.each_block(block)])
+        work = feed(partial(self.calls, sums, (first * panels.passes + number) * panels.steps))
+        return nodes.sequence([*body, self.each_tile(begin), work, self.each_tile(finish)])
 
-    def prefetch(self, number: Index) -> Stmt:
-        """Ask for the words and the scales of a later pass. Those after the last are the next layer's."""
-        panels, buffers = self.panels, self.buffers
-        size = panels.words * panels.columns * panels.weights.size
-        later = number + ceil_div(_AHEAD, size * panels.word.bytes)
-        runs = [
-            (buffers.words, (self.panel * panels.passes + later) * size, size, panels.word),
-            (buffers.scales, self.locate(later, 0), panels.columns * panels.width, panels.product.scale),
-        ]
-        return nodes.sequence(
-            nodes.prefetch(buffer, start + at)
-            for buffer, start, count, dtype in runs
-            for at in range(0, count, LINE // dtype.bytes)
-        )
+    def calls(self, sums: Buffer, start: Index, step: Index, values: Sequence[Expr]) -> Stmt:
+        """One step of a block, whose first row begins the pass at the tile of `x` with the number `start`."""
+        panels, written, weights = self.panels, self.panels.instr.written, self.panels.weights
+        body: list[Stmt] = []
+        held = nodes.allocate("weights", tir.storage(weights.dtype), len(values) * weights.size, body)
+        size = panels.height * panels.step
 
-    def unpack(self, number: Index, use: Callable[[Index, Sequence[Expr]], Stmt]) -> Stmt:
-        """`use` of each step of a pass and of its tiles of weights, across the panel."""
+        def call(tile: Index, row: Index, column: Index) -> Stmt:
+            at = (start + step) * size + row * (panels.passes * panels.steps * size)
+            operands = {
+                written.name: tir.Tile(sums, tile * self.size, written.strides),
+                panels.x.name: tir.Tile(self.buffers.x, at, panels.x_strides),
+                weights.name: tir.Tile(held, column * weights.size, weights.strides),
+            }
+            return self.driver.call(panels.instr, operands)
+
+        return nodes.sequence([*body, _store_all(held, 0, values), self.each_tile(call)])
+
+    def unpack(self, number: Index, use: Use) -> Stmt:
+        """`use` of each step of a pass."""
         panels, size = self.panels, self.panels.weights.size
 
         def word(at: Index, planes: int) -> Stmt:
@@ -233,7 +221,7 @@ class _PanelWriter:
 
         whole, rest = divmod(panels.steps, panels.planes)
         last = [word(whole, rest)] if rest else []
-        return nodes.sequence([_repeat("word", whole, lambda at: word(at, panels.planes)), *last])
+        return nodes.sequence([nodes.loop("word", whole, lambda at: word(at, panels.planes)), *last])
 
     def decode(self, word: Expr, plane: int, number: Index, column: int) -> Expr:
         """A tile of codes as its operand takes them. Floats lose their zero point here, exactly.
@@ -258,22 +246,22 @@ class _PanelWriter:
         )
         return raised - lift - zero if panels.product.zero == _F32 else raised - (lift + zero)
 
-    def correct(self, number: Index, row: Index, column: Index) -> Expr:
+    def correct(self, number: Index, first: Index, row: Index, column: Index) -> Expr:
         """What a tile's sums start from. For bytes, that takes the weights' zero point out."""
         if self.sums is None:
             return tir.constant(0, _F32, self.size)
         panels = self.panels
         zero = self.read_zero(number, column, _I32, panels.result_columns)
         factor = tir.constant(-panels.offset, _I32, self.size) - zero
-        return self.read_rows(self.sums, row, panels.passes, number) * factor
+        return self.read_rows(self.sums, first, row, panels.passes, number) * factor
 
-    def scale(self, number: Index, row: Index, column: Index) -> Expr:
+    def scale(self, number: Index, first: Index, row: Index, column: Index) -> Expr:
         panels, x_scales = self.panels, self.buffers.x_scales
         own = self.read_columns(self.buffers.scales, panels.product.scale, _F32, number, column)
         own = _pick([own], panels.result_columns)
         if x_scales is None:
             return own
-        return own * self.read_rows(x_scales, row, panels.product.blocks, self.find_block(number))
+        return own * self.read_rows(x_scales, first, row, panels.product.blocks, self.find_block(number))
 
     def read_zero(self, number: Index, column: Index, dtype: DType, columns: Sequence[int]) -> Expr:
         zero = self.panels.product.zero
@@ -284,12 +272,14 @@ class _PanelWriter:
     def read_columns(self, table: Buffer, stored: DType, dtype: DType, number: Index, column: Index) -> Expr:
         return tir.convert(nodes.load(table, self.locate(number, column), self.panels.width), stored, dtype)
 
-    def read_rows(self, table: Buffer, tile: Index, length: int, at: Index) -> Expr:
+    def read_rows(self, table: Buffer, first: Index, row: Index, length: int, at: Index) -> Expr:
         """A column of a table with a row of this length for each of `x`, spread over a tile of results."""
-        panels = self.panels
-        rows = [tile * panels.height + row for row in range(panels.height)]
-        rows[1:] = [nodes.least(row, panels.product.rows - 1) for row in rows[1:]]
-        return _pick([nodes.load(table, row * length + at) for row in rows], panels.result_rows)
+        height, rows = self.panels.height, self.panels.product.rows
+        start = first * (height * length) + at + row * (height * length)
+        places = [start + within * length for within in range(height)]
+        if rows % height:
+            places = [nodes.least(place, (rows - 1) * length + at) for place in places]
+        return _pick([nodes.load(table, place) for place in places], self.panels.result_rows)
 
     def locate(self, number: Index, column: Index) -> Index:
         """Where a tile's entries for a pass start in the table of scales or zero points."""
