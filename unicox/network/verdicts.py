@@ -5,6 +5,7 @@ from typing import NamedTuple
 import hwdesc
 from unicox.network import lowering
 from unicox.network.graph import Graph, Opaque
+from unicox.network.grouping import Banded
 from unicox.network.served import Served
 
 
@@ -20,13 +21,13 @@ def judge_operators(graph: Graph, chip: hwdesc.Chip) -> list[Judged]:
     """One entry for each kernel, named after its main operator."""
     groups, reasons = lowering.plan(graph, chip)
     found = []
-    for group in groups:
+    for group in (one for own in groups for one in (own.kernels if isinstance(own, Banded) else [own])):
         if isinstance(group, Opaque):
             found.append(Judged(group.origins[0].name if group.origins else "copy", [], group.reason))
             continue
         main = next((node for node in group.nodes if node.product), group.nodes[0])
         verdicts = hwdesc.detect(group.workload, chip) if isinstance(group, Served) else []
-        usual = None if verdicts else "it transforms tiles for a product"
+        usual = None if verdicts else "it is a Winograd transform around a product"
         name = main.origins[0].name if main.origins else "copy"
         found.append(Judged(name, verdicts, reasons.get(main.name, usual)))
     return found

@@ -30,7 +30,7 @@ def test_an_encoder_layer():
     net = Builder()
     network, found, expected = net.compiled(small_encoder(net), threads=2)
     assert_same(found, expected, atol=2e-5)
-    assert len(products(network)) == 7 and network.coverage == 1
+    assert len(products(network)) == 6 and network.coverage == 1
     assert kinds(network.operators[-1]) == {"MatMul", "Add", "Div", "Erf", "Mul"}
     assert all(row.instr or row.reason for row in network.operators)
 
