@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from generators import splits
 from kernels import chip_of, matmul, run
-from onnx_models import Builder, assert_same, products
+from onnx_models import Builder, products
 
 import hwdesc
 import unicox
@@ -125,7 +125,7 @@ def test_a_model_splits_the_layers_that_gain_and_keeps_no_spare_room():
     )
     results = [net.MatMulInteger(x, weights, np.uint8(119)) for weights in (bell, full)]
     network, found, expected = net.compiled(*results, chip="haswell")
-    assert_same(found, expected)
+    np.testing.assert_array_equal(found, expected)
     assert [row.instr for row in products(network)] == ["vpmaddubsw_twice_256", "vpmaddwd_256"]
     assert network._code.weights.nbytes < 1.3 * bell.nbytes + 2.1 * full.nbytes
 
