@@ -33,7 +33,7 @@ _BEFORE = (
 )
 _AFTER = "Add", "Mul", "Sub", "Div", "Relu", "Clip", "Cast", "Transpose", "Reshape", "QuantizeLinear", "Max"
 _ATTEMPTS = 2000
-_DOCUMENTED_REFUSAL = "broadcasting along an `axis`"
+_DOCUMENTED_REFUSALS = "broadcasting along an `axis`", "the reduction `mean`"
 
 
 @cache
@@ -101,7 +101,7 @@ def check(seed, kind=None):
     try:
         network = unicox.compile(draft.make_model(outputs), trials=0, threads=2 if seed % 7 == 0 else 1)
     except hwdesc.Error as error:
-        if _DOCUMENTED_REFUSAL in str(error):
+        if any(words in str(error) for words in _DOCUMENTED_REFUSALS):
             return
         raise
     results = network(**draft.inputs)

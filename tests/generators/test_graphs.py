@@ -6,7 +6,7 @@ import pytest
 from generators import driver, graphs
 from generators.onnx_graphs.draft import RECIPES, Tensor
 
-from unicox.network.readers.onnx import operators, quantized
+from unicox.network.readers.onnx import operators
 
 SHARES = 4
 
@@ -20,7 +20,8 @@ def test_a_graph_of_each_operator_is_right(share):
 
 def test_each_supported_operator_has_a_recipe():
     nodes = [onnx.NodeProto(op_type=schema.name) for schema in onnx.defs.get_all_schemas()]
-    contributed = (*quantized.CONTRIBUTED, *operators._CONTRIBUTED_TO_TVM)
+    nodes += [onnx.NodeProto(op_type=name) for name in operators.OWN]
+    contributed = (*(name.rpartition(".")[2] for name in operators.OWN), *operators._CONTRIBUTED_TO_TVM)
     nodes += [onnx.NodeProto(op_type=name, domain="com.microsoft") for name in contributed]
     supported = {operators.format_kind(node) for node in nodes if operators.is_supported(node)}
     assert len(supported) > 150

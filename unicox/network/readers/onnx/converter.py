@@ -49,6 +49,11 @@ class Context:
             return constant(value.value.numpy(), dtype)
         return value if dtype_of(value) == dtype else self.builder.emit(op.astype(value, dtype))
 
+    def widen(self, value: Value) -> Value:
+        """Floats of 16 bits become f32."""
+        value = self.builder.normalize(value)
+        return self.cast(value, sum_dtype(dtype_of(value)))
+
     def elementwise(self, compute: Callable[..., Any], *given: Value) -> Value:
         """One block that applies `compute` to the elements of tensors that broadcast together."""
         values = list(map(self.builder.normalize, given))

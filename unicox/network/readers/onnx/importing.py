@@ -141,7 +141,7 @@ class _Importer:
         is_constant = all(isinstance(one, np.ndarray | None) for one in given)
         if is_constant and node.op_type in operators.FROM_SHAPES:
             return self.run_reference(node, given)
-        expected = schemas.infer_types(node, self.opset, given) if node.domain in operators.STANDARD else {}
+        expected = schemas.infer_types(node, self.opset, given) if operators.has_schema(node) else {}
         if found := empties.empty_results(node, expected):
             return found
         given = empties.fill_reductions(node.op_type, given)
@@ -192,7 +192,7 @@ class _Importer:
         return results
 
     def build(self, node: onnx.NodeProto, given: Sequence[Any], expected: Types, origin: Origin) -> list[Any]:
-        if is_composite := operators.COMPOSITE.match(node.op_type):
+        if is_composite := operators.COMPOSITE.match(operators.find_key(node)):
             given = list(map(self.widen, given))
         if node.op_type in operators.IN_REALS and "int" in dtype_of(first := _to_expression(given[0])):
             given = [self.context(node).cast(first, "float64"), *given[1:]]
@@ -213,7 +213,7 @@ class _Importer:
         return self.builder.emit(relax.op.astype(value, "float32")) if is_half else value
 
     def expand_definition(self, node: onnx.NodeProto, given: Sequence[Any], origin: Origin) -> list[Any]:
-        if node.op_type not in operators.BY_DEFINITION:
+        if operators.find_key(node) not in operators.BY_DEFINITION:
             return []
         if (function := schemas.definition(node, self.opset, given)) is None:
             return []
@@ -227,7 +227,8 @@ class _Importer:
     def convert(self, node: onnx.NodeProto, given: Sequence[Any]) -> list[Any]:
         if node.op_type == "DequantizeLinear":
             given = list(map(quantized.widen_constant, given))
-        result = self.context(node).convert(node.op_type, _read_attributes(node), *map(_to_expression, given))
+        kind, attributes = operators.find_key(node), _read_attributes(node)
+        result = self.context(node).convert(kind, attributes, *map(_to_expression, given))
         if isinstance(result.ty, tvm.ir.TupleType):
             count = 1 if node.op_type == "BatchNormalization" else len(result.ty.fields)
             return [result[at] for at in range(count)]

@@ -8,6 +8,8 @@ from unicox.network.readers.onnx import (
     arithmetic,
     containers,
     einsum,
+    fused,
+    fused_attention,
     quantized,
     resizing,
     sampling,
@@ -15,12 +17,15 @@ from unicox.network.readers.onnx import (
     windows,
 )
 from unicox.network.readers.onnx.converter import TVM_CONVERTERS
+from unicox.network.readers.onnx.signatures import CONTRIBUTED
 
-STANDARD, _CONTRIBUTED = ("", "ai.onnx"), "com.microsoft"
+STANDARD = "", "ai.onnx"
 OWN = {
     **quantized.STANDARD,
     **quantized.CONTRIBUTED,
     **einsum.CONVERTERS,
+    **fused.CONVERTERS,
+    **fused_attention.CONVERTERS,
     **arithmetic.CONVERTERS,
     **resizing.CONVERTERS,
     **sampling.CONVERTERS,
@@ -34,7 +39,7 @@ BY_DEFINITION = (
 FROM_SHAPES = "Constant", "ConstantOfShape", "EyeLike", "Range", "Shape", "Size"
 _DATA_DEPENDENT_SHAPE = "Compress", "NonMaxSuppression", "NonZero", "Unique"
 _WRONG_IN_TVM = "MaxRoiPool", "MaxUnpool", "RoiAlign"
-_CONTRIBUTED_TO_TVM = "BiasGelu", "FastGelu", "Gelu", "MatMulInteger16"
+_CONTRIBUTED_TO_TVM = ("MatMulInteger16",)
 TYPE_ONLY_INPUT = {"Shape": 0, "Size": 0, "EyeLike": 0, "CastLike": 1}  # the input whose values don't matter
 IN_REALS = "Erf", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"  # computed in f64 for integers
 COMPOSITE = re.compile(  # prefixes of operators that round several times, and so run in f32 or wider
@@ -48,10 +53,21 @@ def format_kind(node: onnx.NodeProto) -> str:
     return node.op_type if node.domain in STANDARD else f"{node.domain}.{node.op_type}"
 
 
+def find_key(node: onnx.NodeProto) -> str:
+    """Its name in the tables here. That of a fused operator has the domain, since ONNX has some namesakes."""
+    return format_kind(node) if format_kind(node) in OWN else node.op_type
+
+
+def has_schema(node: onnx.NodeProto) -> bool:
+    return node.domain in STANDARD and onnx.defs.has(node.op_type)
+
+
 def is_supported(node: onnx.NodeProto) -> bool:
-    if node.domain == _CONTRIBUTED:
+    if format_kind(node) in (*fused.CONVERTERS, *fused_attention.CONVERTERS):
+        return True
+    if node.domain == CONTRIBUTED:
         return node.op_type in (*quantized.CONTRIBUTED, *_CONTRIBUTED_TO_TVM)
     tables = OWN, TVM_CONVERTERS, containers.OPERATORS, BY_DEFINITION, ["If"]
     is_known = any(node.op_type in kinds for kinds in tables)
     is_refused = node.op_type in (*_DATA_DEPENDENT_SHAPE, *_WRONG_IN_TVM)
-    return node.domain in STANDARD and onnx.defs.has(node.op_type) and is_known and not is_refused
+    return has_schema(node) and is_known and not is_refused

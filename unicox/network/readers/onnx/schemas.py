@@ -12,6 +12,7 @@ import hwdesc
 from unicox.network.readers.onnx.converter import dtype_of, shape_of
 
 _LATEST = 29  # the version that converters were held against, so that a later attribute is refused
+_EARLY = {"LayerNormalization": 17}  # which ONNX Runtime writes in older opsets too, with this meaning
 _LONGEST_SHAPE = 64  # of a constant whose entries may decide a shape
 
 ResultType = tuple[str, tuple[int | None, ...] | None]  # a type and a shape, as far as it is known
@@ -63,6 +64,7 @@ def definition(node: onnx.NodeProto, opset: int, given: Sequence[Any]) -> onnx.F
 
 
 def _schema(node: onnx.NodeProto, opset: int) -> Any:
+    opset = max(opset, _EARLY.get(node.op_type, 0))
     if not defs.has(node.op_type, min(opset, _LATEST)):
         raise hwdesc.Error(f"opset {opset} has no such operator")
     return defs.get_schema(node.op_type, min(opset, _LATEST))
