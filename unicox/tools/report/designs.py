@@ -12,7 +12,7 @@ from unicox.tools.report.page import frame_page, read_style
 from unicox.tools.report.plot import Axis, Plot, dot, draw_label, path, text
 
 _MOST_NUMBERED = 30
-_WIDTH, _HEIGHT = 520, 380  # of a plot
+_SIDE = 300  # of each plot in a chart
 _LINE, _LETTER = 17, 6.5  # the height of a line of text, and the width of a letter
 _MEANINGS = {
     "issue": "the instruction's rate",
@@ -48,18 +48,19 @@ def draw_designs(subject: str, chip: str, designs: Sequence[Design]) -> str:
 
 
 def draw_chart(subject: str, chip: str, designs: Sequence[Design]) -> str:
-    """Draw a standalone SVG file: time against the first cost, and beside it the designs on the front."""
+    """Draw a standalone SVG file: time against each cost, and beside that the designs on the front."""
     page = _Page(designs) if any(design.cycles for design in designs) else None
+    plots = [page.draw_front(cost, _SIDE, _SIDE) for cost in page.costs] if page else []
     lines = [(f"{subject} on {chip}", "key"), *(page.list_key() if page else [("No design fits.", "title")])]
-    width = round(_WIDTH + 20 + _LETTER * max(len(words) for words, _ in lines))
-    height = max(_HEIGHT, _LINE * (len(lines) + 1))
-    plots = [page.draw_front(cost) for cost in page.costs[:1]] if page else []
+    left = _SIDE * len(plots) + 10
+    width = round(left + _LETTER * max(len(words) for words, _ in lines))
+    height = max(_SIDE, _LINE * (len(lines) + 1))
     return tag(
         "svg",
-        tag("style", Markup(_resolve_colors(read_style()))),
+        tag("style", Markup(_resolve_colors(read_style("plot.css")))),
         tag("rect", width=width, height=height, class_="paper"),
-        tag("svg", plots, width=_WIDTH, height=_HEIGHT, style=f"width: {_WIDTH}px"),
-        (text(words, (_WIDTH + 10, _LINE * (at + 1.3)), kind) for at, (words, kind) in enumerate(lines)),
+        (tag("svg", plot, x=_SIDE * at, width=_SIDE, height=_SIDE) for at, plot in enumerate(plots)),
+        (text(words, (left, _LINE * (at + 1.3)), kind) for at, (words, kind) in enumerate(lines)),
         xmlns="http://www.w3.org/2000/svg",
         viewBox=f"0 0 {width} {height}",
         class_="chart",
@@ -121,11 +122,11 @@ class _Page:
         for design in [design for design in self.designs if design.pareto][:_MOST_NUMBERED]:
             yield f"{self.numbers[id(design)]}: {_name(design)}", f"sign {self.colors[design.bound or '']}"
 
-    def draw_front(self, cost: _Cost) -> Markup:
+    def draw_front(self, cost: _Cost, width: int = 520, height: int = 380) -> Markup:
         points = [(cost.read(design), design.time / self.unit.size) for design in self.designs]
         across = Axis.around(cost.title, (x for x, _ in points), 1.3)
         up = Axis.around(f"estimated time, {self.unit.name}", (y for _, y in points), 1.3)
-        plot, steps = Plot(across, up, _WIDTH, _HEIGHT), list[tuple[float, float]]()
+        plot, steps = Plot(across, up, width, height), list[tuple[float, float]]()
         for x, y in sorted(points):
             if not steps or y < steps[-1][1]:
                 steps += [*((x, level) for _, level in steps[-1:]), (x, y)]

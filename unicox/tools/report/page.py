@@ -28,8 +28,8 @@ def draw_page(
     )
 
 
-def read_style() -> str:
-    return (files(__package__) / "style.css").read_text(encoding="utf-8")
+def read_style(*names: str) -> str:
+    return "".join((files(__package__) / name).read_text(encoding="utf-8") for name in names)
 
 
 def frame_page(title: str, *body: Content) -> str:
@@ -40,7 +40,7 @@ def frame_page(title: str, *body: Content) -> str:
         tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
         tag("title", title),
-        tag("style", Markup(read_style())),
+        tag("style", Markup(read_style("plot.css", "style.css"))),
     )
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
