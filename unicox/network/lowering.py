@@ -15,6 +15,7 @@ from unicox.codegen.cpu import build, chaining, opaque, sharing
 from unicox.codegen.cpu.build import Built
 from unicox.codegen.cpu.program import Nest, rewrite
 from unicox.network import (
+    blocked,
     budget,
     caches,
     checking,
@@ -127,7 +128,9 @@ class Lowering:
         function, parameters = group.write_function(self.threads, self.chip)
         read = len(parameters) - len(group.stored)
         self._add_step(function, [tensor.name for tensor in parameters[:read]], parameters[read:])
-        self.operators.append(make_row([group.main, *group.nodes], None, reasons.get(group.main.name), 0))
+        instr = group.instr if isinstance(group, blocked.Blocked) else None
+        self._instrs |= {instr.name: instr} if instr else {}
+        self.operators.append(make_row([group.main, *group.nodes], instr, reasons.get(group.main.name), 0))
 
     def add_banded(
         self, group: Banded, tuned: Mapping[Served, budget.Tuned], reasons: dict[str, str]
@@ -204,6 +207,7 @@ def plan(
     reciprocals.multiply(graph)
     integers.keep(graph, chip)
     halves.widen_products(graph)
+    blocked.keep(graph, chip)
     constants.fold(graph)
     inlining.inline_views(graph)
     layouts.choose(graph)
@@ -212,6 +216,7 @@ def plan(
     banded, within = cutting.fuse_attention(graph, chip, mode, threads, frugal)
     groups, reasons = grouping.group_nodes(graph, chip, mode, banded)
     reasons |= within
+    groups = blocked.open_steps(groups, reasons)
     groups = caches.update_in_place(groups, graph)
     if frugal:  # Winograd's transforms are many times the size of an image
         return groups, reasons
