@@ -1,7 +1,12 @@
 """The analytical cost model: a summary's quantities over a chip's figures, with nothing measured.
 
-The idea is Crop's (Sun et al., DAC 2024); the equations are this project's own, and `docs/tuning.md`
-lists them. Padding and load imbalance need no term, since the summary's extents include them.
+The idea is Crop's (Sun et al., DAC 2024), and the equations are this project's own. Times are one thread's
+cycles. Issuing calls, their latency, loads, copies and each memory's traffic overlap, so they are joined by a
+4-norm, which lies between their largest and their sum. Spills, the write-back, conflicts in the first cache's
+sets, traffic that nothing prefetches and starting threads are added to that. The largest term is the `bound`.
+
+Under the outermost loop whose data fits a cache, each byte is brought in once. Padding and load imbalance
+need no term, since the summary's extents include them.
 """
 
 from collections.abc import Mapping, Sequence

@@ -9,6 +9,9 @@ A `Tiling` fixes the innermost loops and the layouts, and a `Schedule` adds the 
                     for each inner block of the span
                         for each step of the chunk
                             unrolled for each accumulator of the block: call the instruction
+
+An extent that a block doesn't divide needs no mask: the last block moves back to end at the edge, and
+computes some results twice. A reduction is padded with a neutral value instead.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""Tries a space's candidates on a site, and keeps each trial in a store."""
+"""Tries a space's candidates on a site, and keeps each trial in a store.
+
+Trials come in batches, so that `choosing` can learn from each batch. At the end the best few are timed again,
+in turns, because the least of many noisy times is mostly the luckiest one.
+"""
 
 import logging
 from collections.abc import Callable, Collection, Iterator

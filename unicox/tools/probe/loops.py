@@ -1,5 +1,9 @@
 """The loops that a probe times, each built so that one thing limits it and LLVM can remove none of it.
 
+The clock is a chain of one-cycle additions and exclusive ors. An instruction's rate comes from many
+independent accumulators, and its latency from one. A memory's bandwidth comes from vector loads over an array
+that fits it but not the level inside it, and its latency from chasing pointers there in a random order.
+
 What a loop counts is in `Benchmark.work`. Turning its time into cycles is `stopwatch`'s business.
 """
 
