@@ -153,7 +153,7 @@ class Lowering:
                 continue
             own = rewrite(candidate := tuned[kernel].candidate, prepares_once=False)
             names = {name: f"{kernel.nodes[-1].name}.{name}" for name in own.tensors} | dict(kernel.names)
-            nests += (chaining.rename(nest, names) for nest in own.steps)
+            nests += (nest.rename(names) for nest in own.steps)
             tensors |= {names[name]: replace(one, name=names[name]) for name, one in own.tensors.items()}
             self._exclusive |= own.exclusive
             if instrs := build.list_instrs(candidate):

@@ -55,16 +55,6 @@ class Cut:
         return source not in self.origins or self.origins[source] in self.heads
 
 
-def rename(nest: Nest, names: Mapping[str, str]) -> Nest:
-    """The nest on tensors of other names."""
-
-    def body(buffers: Mapping[str, Buffer]) -> Stmt:
-        return nest.body({own: buffers[name] for own, name in names.items() if name in buffers})
-
-    reads, writes = (tuple(names[own] for own in part) for part in (nest.reads, nest.writes))
-    return Nest(nest.name, reads, writes, body)
-
-
 def write_function(
     cut: Cut,
     nests: Sequence[Nest],

@@ -26,6 +26,15 @@ class Nest(Step):
 
     body: Callable[[Mapping[str, Buffer]], Stmt]
 
+    def rename(self, names: Mapping[str, str]) -> "Nest":
+        """The nest on tensors of other names."""
+
+        def body(buffers: Mapping[str, Buffer]) -> Stmt:
+            return self.body({own: buffers[name] for own, name in names.items() if name in buffers})
+
+        reads, writes = (tuple(names[own] for own in part) for part in (self.reads, self.writes))
+        return Nest(self.name, reads, writes, body)
+
 
 def join(
     nests: Sequence[Nest], parameters: Sequence[str], tensors: Mapping[str, Tensor], small: bool = False
@@ -110,28 +119,25 @@ def rewrite(candidate: Candidate, prepares_once: bool = True) -> Program[Nest]:
 
 def _join_fallback(usual: Program[Nest], fallback: Program[Nest], listed: ListedCopy) -> Program[Nest]:
     """One program, in which the fallback's steps take over if the lists of calls were left unfinished."""
-    written = (name for nest in fallback.steps for name in nest.writes if name not in fallback.outputs)
-    own = {name: f"{name}.fallback" for name in written}
+    written = {name for nest in fallback.steps for name in nest.writes} - set(fallback.outputs)
+    names = {name: f"{name}.fallback" if name in written else name for name in fallback.tensors}
+    own = {new: replace(fallback.tensors[old], name=new) for old, new in names.items() if old in written}
 
     def guard(nest: Nest, is_usual: bool) -> Nest:
-        names = {} if is_usual else own
-
         def body(buffers: Mapping[str, Buffer]) -> Stmt:
-            renamed = {old: buffers[new] for old, new in names.items() if new in buffers}
-            sides = nest.body({**buffers, **renamed}), nodes.sequence([])
+            sides = nest.body(buffers), nodes.sequence([])
             return tirx.IfThenElse(listed.is_finished(buffers), *(sides if is_usual else sides[::-1]))
 
-        reads, writes = (tuple(names.get(name, name) for name in part) for part in (nest.reads, nest.writes))
-        return Nest(nest.name, (*reads, listed.names.starts), writes, body)
+        return Nest(nest.name, (*nest.reads, listed.names.starts), nest.writes, body)
 
+    prepare, run = (
+        [guard(nest.rename(names), False) for nest in one] for one in (fallback.prepare, fallback.run)
+    )
     return replace(
         usual,
-        tensors={
-            **usual.tensors,
-            **{new: replace(fallback.tensors[old], name=new) for old, new in own.items()},
-        },
-        prepare=(*usual.prepare, *(guard(nest, False) for nest in fallback.prepare)),
-        run=(*(guard(nest, True) for nest in usual.run), *(guard(nest, False) for nest in fallback.run)),
+        tensors={**usual.tensors, **own},
+        prepare=(*usual.prepare, *prepare),
+        run=(*(guard(nest, True) for nest in usual.run), *run),
         threads=max(usual.threads, fallback.threads),
         exclusive=fallback.exclusive,
     )
