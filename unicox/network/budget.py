@@ -47,6 +47,8 @@ class Search:
 class Fused(Space):
     """The space of a stand-in, whose epilogue is shorter and so hides what narrow vectors cost."""
 
+    may_fall_back = False  # a model's weights are known
+
     @property
     def loops(self) -> list[Candidate]:
         """They hold all sums at once before the epilogue, which a limited arena may have no room for."""
@@ -56,11 +58,18 @@ class Fused(Space):
     def contenders(self) -> list[Match]:
         """Drop the instructions that fill no register, unless their peak is higher."""
         found = super().contenders()
+        found = [match for match in found if not _splits_unseen(match)] or found
         if self.figures.small:  # its write-back gathers scalars into a register
             return found
         wide = [match for match in found if match.instr.written.bytes >= self.figures.width]
         least = max(map(self.figures.peak, wide), default=0)
         return [match for match in found if match in wide or self.figures.peak(match) > least]
+
+
+def _splits_unseen(match: Match) -> bool:
+    """Whether it splits a tensor that wasn't measured, such as keys, which are const only for a while."""
+    split = match.binding.split
+    return bool(split and not match.workload.tensors[match.binding.accesses[split.operand].tensor].spread)
 
 
 class Cold(Fused):

@@ -111,6 +111,8 @@ def _obstacle(match: Match, block: DescribedBlock) -> str | None:
     )
     if match.placement:
         return "needs `stage`, but no schedule primitive allocates a unit's memory"
+    if match.binding.split:
+        return "needs `split`, but no schedule primitive makes lists of calls"
     if match.instr.windowed:
         return "reads a window, which this search space doesn't support"
     if reason := forms.explain_omission(match.instr):
