@@ -105,7 +105,9 @@ def _match_windows(workload: Workload, instr: Instr, binding: Binding) -> Iterat
 def refuse_windows(instr: Instr) -> Refusal:
     window = instr.accesses[instr.windowed[0]]
     return Refusal(
-        "access", f"no axes fit the window `{window}`, and nothing cancels what its idle lanes would read"
+        "access",
+        f"the workload doesn't fill the window `{window}`, and the unused positions would change the result",
+        "an instruction with the workload's window, or with `any` sizes for it, could apply",
     )
 
 
@@ -196,6 +198,6 @@ def _refuse_access(workload: Workload, instr: Instr, binding: Binding) -> Refusa
     operand = min(_operands_along(binding, axes[-1]) - _operands_with(instr, lanes[-1]))
     return Refusal(
         "access",
-        f"axis `{lanes[-1]}` expects an axis that leaves operand `{operand}` unchanged, but "
+        f"operand `{operand}` is the same for every `{lanes[-1]}` of the instruction, but the workload's "
         f"`{binding.accesses[operand]}` varies along `{axes[-1]}`, and no other pair of axes fits",
     )

@@ -16,11 +16,11 @@ from hwdesc.model.workload import Workload
 
 _HINTS = {  # each code is nearer to a match than the one before
     "expression": "an instruction that does `{}` would apply",
-    "type": "it would apply to tensors of its operands' types, and so would an instruction that does `{}`",
-    "target": "it would apply on a chip that has what it needs",
-    "assume": "it would apply to values that it assumes",
-    "access": "it would apply if that operand had the axis too",
-    "route": "a copy or a fill with such tiles would make it apply",
+    "type": "use tensors of its operands' types, or describe an instruction that does `{}`",
+    "target": "it would apply on a chip that has the features that it `needs`",
+    "assume": "it would apply to values within its `assume`",
+    "access": "it would apply if that operand had a subscript for that index too",
+    "route": "it would apply if an instruction copied or filled such tiles",
     "capacity": "a larger memory, or smaller operands, would make it apply",
 }
 OPERATIONS = {
@@ -40,7 +40,7 @@ def explain(
     if any(verdict.applies for verdict in verdicts):
         return None
     if not workload.operation.is_in_language:
-        return f"no instruction can describe `{workload.operation.value}`, which only TIR can say"
+        return f"no instruction can match `{workload.operation.value}`, which `does` can't express"
     wanted = _format_meaning(workload.operation, {name: one.dtype for name, one in workload.tensors.items()})
     instrs = {**chip.lacking, **chip.instrs}
     near = [one for one in verdicts if _is_candidate(one, instrs[one.instr], workload, chip)]

@@ -133,12 +133,12 @@ def _find_assignments(
 
 def _refuse_expression(workload: Workload, instr: Instr) -> Refusal:
     expected, found = instr.does.value, workload.operation.value
-    reason = f"expected `{expected}`, found `{found}`"
+    reason = f"the instruction computes `{expected}`, but the workload `{found}`"
     uses = Counter(node.tensor for node in walk(expected) if isinstance(node, Access))
     repeated = [name for name, count in uses.items() if count > 1]
     same_size = uses.total() == sum(isinstance(node, Access) for node in walk(found))
     if repeated and same_size and len(uses) < len(workload.operation.reads):
-        reason += f": operand `{repeated[0]}` would stand for two different accesses"
+        reason += f": operand `{repeated[0]}` would have to be two different elements at once"
     return Refusal("expression", reason)
 
 
@@ -251,7 +251,7 @@ def _correction(
 
 def _refuse_assumption(operand: Operand, tensor: str, values: Interval, offset: int) -> Refusal:
     given = f"{values.shifted(offset)} once shifted by {offset}" if offset else values
-    reason = f"operand `{operand.name}` is assumed within {operand.values}, but `{tensor}` gives it {given}"
+    reason = f"operand `{operand.name}` is assumed within {operand.values}, but `{tensor}` spans {given}"
     return Refusal(
         "assume", f"{reason}; a narrower `range` would prove it", f"give `{tensor}` one, or clamp it first"
     )
@@ -260,7 +260,7 @@ def _refuse_assumption(operand: Operand, tensor: str, values: Interval, offset: 
 def _refuse_sums(instr: Instr, reach: Mapping[str, Interval]) -> Refusal:
     assert instr.sums
     found = splitting.bound_sums(instr, reach)
-    reason = f"the partial sums are assumed within {instr.sums.values}, but these tensors give them {found}"
+    reason = f"the partial sums are assumed within {instr.sums.values}, but here they span {found}"
     return Refusal(
         "assume", f"{reason}; a narrower `range` would prove it", "give its inputs narrower ranges"
     )
@@ -275,5 +275,5 @@ def _refuse_types(workload: Workload, instr: Instr, assignment: Assignment) -> R
         for operand, tensor in pairs
         if operand.dtype != tensor.dtype
     ]
-    rounding = f"`{instr.does.value}` can round or wrap otherwise than `{workload.operation.value}`"
+    rounding = f"`{instr.does.value}` can round or wrap differently from `{workload.operation.value}`"
     return Refusal("type", "; ".join([*differences, rounding]))

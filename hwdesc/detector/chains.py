@@ -71,7 +71,7 @@ def check_cover(match: Match) -> Refusal | None:
         left = str(rest.value).replace(f"{FINISHED}[]", "...")
         return Refusal(
             "expression",
-            f"`{instr.name}` can start, but no instruction goes on with `{left}`",
+            f"`{instr.name}` can do the first step, but no instruction does the rest, `{left}`",
             "it would apply if the rest were a statement of its own",
         )
     for side in ending.all_sides if not instr.placed else ():
@@ -79,6 +79,7 @@ def check_cover(match: Match) -> Refusal | None:
             one.tensor not in around.const for one in accesses(side.value)
         ):
             return Refusal(
-                "expression", f"the processor would have to compute `{side.value}` for `{instr.name}`"
+                "expression",
+                f"the processor would have to compute `{side.value}` for `{instr.name}` on every run",
             )
     return None

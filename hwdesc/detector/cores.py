@@ -61,7 +61,7 @@ def split_core(instr: Instr, source: str | None = None) -> tuple[Instr, Steps] |
     reducing = [statement for statement in instr.statements if statement.reduction]
     main = reducing[0] if reducing else instr.statements[-1]
     if len(reducing) > 1:
-        return Refusal("expression", f"`{instr.name}` has several reductions, and a match takes only one")
+        return Refusal("expression", f"`{instr.name}` has several reductions, and only one can be matched")
     written, total = instr.written, instr.operand(main.target.tensor)
     try:
         value = _inline_lets(main, instr, dtype := _find_widest_type(main, instr))
@@ -76,7 +76,10 @@ def split_core(instr: Instr, source: str | None = None) -> tuple[Instr, Steps] |
     if len({one.tensor for one in read}) < len(read) or any(
         len(one.indices) < sum(len(s.terms) for s in one.subscripts) for one in read
     ):
-        return Refusal("expression", f"through its `let`s, `{instr.name}` reads an operand in two ways")
+        return Refusal(
+            "expression",
+            f"with its `let`s inlined, `{instr.name}` reads an operand with conflicting subscripts",
+        )
     if total == written:
         return replace(instr, does=spelled, block=(), lets=()), Steps((), {})
     last, reads = instr.statements[-1], list[Access]()
@@ -93,12 +96,13 @@ def split_core(instr: Instr, source: str | None = None) -> tuple[Instr, Steps] |
     does = replace(spelled, target=target, extents=extents)
     if shared := finish.axes.keys() & set(does.tensors_read):
         return Refusal(
-            "expression", f"`{instr.name}` reads `{min(shared)}` both in its reduction and after it"
+            "expression",
+            f"`{instr.name}` reads `{min(shared)}` in its reduction and after it, which can't be matched",
         )
     if instr.reads_written and (finish.steps or last.combiner != main.combiner):
         return Refusal(
             "expression",
-            f"`{instr.name}` changes `{total.name}` before it combines that with `{written.name}`",
+            f"`{instr.name}` changes `{total.name}` before it accumulates that into `{written.name}`",
         )
     operands = replace(written, dtype=total.dtype), *map(instr.operand, does.tensors_read)
     return replace(instr, operands=operands, does=does, block=(), lets=()), finish

@@ -441,24 +441,25 @@ class _Search:
             )
         if not ways and not self._is_one_call:
             reason = (
-                f"`{name}` narrows its sums, so one call must take a whole reduction, and this one is longer"
+                f"`{name}` writes no partial sums, so one call must do a whole reduction, "
+                "and the workload's is too long for that"
             )
             return Refusal(
                 "capacity",
                 reason,
-                "it would apply with a longer reduction, or if it wrote its sums as they are",
+                "it would apply if its own reduction were longer, or if it could write its raw sums",
             )
         nearest = min((way.left for way in ways), key=lambda left: len(left.steps), default=pipeline)
         left = nearest.finish(Load(Tensor("...", written.dtype, ()), ()))
         wanted = (
-            f"the workload goes on with `{left}`"
-            if nearest.steps
-            else "the workload wants the results as they are"
+            f"the workload then computes `{left}`" if nearest.steps else "the workload needs the raw results"
         )
         if refusal and ways:
-            hint = "such a copy, or instructions that do the rest and store it, would make it apply"
+            hint = "it would apply with such a copy, or with instructions that compute the rest and store it"
             return Refusal(
-                refusal.code, f"{refusal.reason}; no instruction finishes the results either: {wanted}", hint
+                refusal.code,
+                f"{refusal.reason}; nor can other instructions finish the results: {wanted}",
+                hint,
             )
         reason = f"`{name}` ends with `{self.instr.statements[-1]}`, but {wanted}"
         return Refusal("expression", reason, "it would apply to a workload that ends in the same way")

@@ -61,7 +61,7 @@ def _add_served(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
 def judge(workload: Workload, instr: Instr, chip: Chip) -> Verdict:
     """The verdict on an instruction that the chip has."""
     if instr.threads and instr.emit and not targets.is_gpu(chip.target):
-        reason = f"`{instr.name}` needs {instr.threads} threads in step, and chip `{chip.name}` is no GPU"
+        reason = f"`{instr.name}` needs {instr.threads} GPU threads, and chip `{chip.name}` is not a GPU"
         return Verdict(instr.name, False, code="target", reason=reason)
     variants = [instr] if targets.is_gpu(chip.target) else sizing.list_variants(instr, workload)
     results = [_find_matches(workload, variant, chip) for variant in variants]
@@ -109,10 +109,11 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     core, finish = split
     if core.windowed and targets.is_gpu(chip.target):
         return Refusal(
-            "target", f"`{instr.name}` reads a window of `{core.windowed[0]}`, and a GPU's tiles are plain"
+            "target",
+            f"`{instr.name}` reads a window of `{core.windowed[0]}`, which GPU kernels don't support",
         )
     if instr.tables and targets.is_gpu(chip.target):
-        return Refusal("target", f"`{instr.name}` reads a table, and a GPU's tiles are plain")
+        return Refusal("target", f"`{instr.name}` reads a table, which GPU kernels don't support")
     if core.written.name in core.does.tensors_read:
         return Refusal(
             "expression", f"`{instr.name}` changes a tile in place, so it serves only elementwise work"
@@ -128,7 +129,7 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     if isinstance(bound := numbers.bind_operands(spelled, core, known), Refusal):
         return bound
     if not instr.inputs and not instr.placed:
-        return Refusal("expression", f"`{instr.name}` reads no operand, and a fill is left to plain code")
+        return Refusal("expression", f"`{instr.name}` only writes a number, which plain loops do instead")
     fitted, bindings = tables.fit_entries(bound.workload, bound.instr, bound.bindings)
     matches = access.find_matches(fitted, bound.instr, bindings)
     if source and not isinstance(matches, Refusal):
@@ -140,7 +141,7 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     if (is_plain and targets.is_gpu(chip.target) and instr.sizes) or any(one.split for one in bindings):
         return matches
     if routes.is_transfer(instr):
-        return Refusal("route", f"`{instr.name}` only moves tiles, on the routes of other instructions")
+        return Refusal("route", f"`{instr.name}` only moves tiles, and no instruction that applies needs it")
     if not targets.is_gpu(chip.target):
         finder = endings.Finder(chip)
         if instr.sizes:
@@ -149,7 +150,7 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
         found = endings.select_best([finder.place(match, instr) for match in matches])
         return matches if is_plain and not _has_ending(found) else found
     if instr.block:
-        return Refusal("target", f"`{instr.name}` has several statements, and a GPU's instructions have one")
+        return Refusal("target", f"`{instr.name}` has several statements, which GPU kernels don't support")
     placement = plan_placement(instr, chip)
     return (
         placement

@@ -9,6 +9,7 @@ from hwdesc.editing.navigation import list_declared, list_own
 from hwdesc.editing.vocabulary import TARGETS, explain_word
 from hwdesc.editing.words import Role, Word
 from hwdesc.editing.workspace import Workspace, list_folder
+from hwdesc.language.assumptions import SUM
 from hwdesc.language.attributes import ALIGNMENT
 from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.files import SHELVES
@@ -106,7 +107,9 @@ class _Suggester:
         yield from self._offer_own(Role.LOCAL)
         yield from self._offer_own(Role.CONSTANT)
         yield from self._offer_declared(Role.PARAM)
-        if parent == "does":
+        if self._keyword == "assume":
+            yield from self._offer(Role.FUNCTION, [SUM])
+        elif parent == "does":
             yield from self._offer(Role.FUNCTION, STATEMENT_FUNCTIONS)
         elif parent in BODIES:
             yield from (*self._offer_c_functions(), *self._offer(Role.FUNCTION, STEP_FUNCTIONS))

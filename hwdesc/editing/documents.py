@@ -103,7 +103,7 @@ class Document:
         for word in words:
             self.words.append(word)
             if word.role is Role.INDEX:
-                word.context.scope.setdefault(name_index(word.text), word)
+                word.context.scope.maps[-1].setdefault(name_index(word.text), word)
             elif word.is_definition and word.role in OWN:
                 word.context.scope.setdefault(word.text, word)
 

@@ -96,6 +96,8 @@ def _list_facts(instr: Instr) -> Iterator[str]:
     yield "Forms: as written" + "".join(f"; `{form.name}`, which does `{form.does}`" for form in others) + "."
     if reason := forms.explain_omission(instr):
         yield f"It is not registered with TVM, since {reason}."
+    if instr.needs:
+        yield f"A chip has it only with {listed(instr.needs, 'and')}."
     if instr.emit is None:
         yield "It has no `emit`, so plain loops emulate it."
 

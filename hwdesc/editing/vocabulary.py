@@ -4,6 +4,7 @@ from typing import get_args
 
 from hwdesc.editing.words import Role
 from hwdesc.language import keywords
+from hwdesc.language.assumptions import SUM
 from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.statements import STATEMENT_FUNCTIONS
 from hwdesc.language.values import STEP_FUNCTIONS
@@ -20,7 +21,7 @@ VOCABULARY = {
         Role.KEYWORD: keywords.STARTS,
         Role.MARK: (word for words in keywords.MARKS.values() for word in words),
         Role.TYPE: DTYPES,
-        Role.FUNCTION: (*STATEMENT_FUNCTIONS, *STEP_FUNCTIONS),
+        Role.FUNCTION: (*STATEMENT_FUNCTIONS, *STEP_FUNCTIONS, SUM),
         Role.ATTRIBUTE: (name for readers in ATTRIBUTES.values() for name in readers),
         Role.UNIT: (word for unit in _UNITS for word in unit.split() if word != "/"),
         Role.CHOICE: (*_CHOICES, *get_args(Body)),
@@ -96,6 +97,7 @@ _SENTENCES = {
         "high_multiply": "`high_multiply(x, y)` is the high half of the product.",
         "doubling_high_multiply": "The high half of twice the product, saturated, as Arm's SQDMULH.",
         "rounding_high_multiply": "The high half of twice the product, with ties up, as Arm's SQRDMULH.",
+        "sum": "In `assume`, `sum(k)` bounds the partial sums along `k`, and `sum(k[2])` those of each pair.",
         "splat": "`splat(x, n)` repeats `x` end to end, `n` times.",
         "bitcast": "`bitcast(x, i32)` gives the same bits as lanes of another type.",
         "addr": "`addr(x)` passes the address of an operand's first element to a call.",

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from hwdesc.language.assumptions import SUM
 from hwdesc.language.attributes import Choice
 from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.keywords import MARKS
@@ -94,6 +95,7 @@ class LineReader:
         self._context, self._keyword = context, context.keyword
         self._brackets: list[str] = []
         self._attribute = self._before = ""
+        self._called = ""  # the token before the outermost bracket
         self._has_operand = False  # whether the last token ended one
 
     def read(self) -> Iterator[Word]:
@@ -118,6 +120,7 @@ class LineReader:
 
     def _advance(self, text: str, role: Role | None) -> None:
         if text in ("(", "["):
+            self._called = self._called if self._brackets else self._before
             self._brackets.append(text)
         elif text in (")", "]"):
             del self._brackets[-1:]
@@ -144,6 +147,8 @@ class LineReader:
             return _LISTING[keyword]
         if keyword == "use" and before in ("for", "with", ",") and not self._brackets:
             return Role.CHOICE if before == "for" else Role.PARAM
+        if keyword == "assume" and self._brackets == ["("] and self._called == SUM:
+            return Role.INDEX
         if keyword == "any" and before in _BOUNDS and after in _BOUNDS:
             return Role.CONSTANT
         return self._find_value_role(text, after)

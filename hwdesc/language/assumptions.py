@@ -13,6 +13,7 @@ from hwdesc.model.chip import Operand, PartialSums
 from hwdesc.model.dtypes import Interval
 from hwdesc.model.expr import Statement
 
+SUM = "sum"
 _MIRRORED = {"<": ">", "<=": ">=", "==": "==", ">=": "<=", ">": "<"}
 
 
@@ -39,7 +40,7 @@ def check_assumptions(
 
 
 def _is_sum(node: syntax.Expr) -> bool:
-    return isinstance(node, syntax.Call) and node.function == "sum"
+    return isinstance(node, syntax.Call) and node.function == SUM
 
 
 def _is_subject(node: syntax.Expr, operands: Mapping[str, Operand | None]) -> bool:
@@ -74,7 +75,7 @@ def _narrow_operand(
     is_float = operand.dtype.is_float
     low, high = _narrow(operand.values, comparator, scope.number(right, whole=not is_float), is_float)
     if low > high:
-        message = f"no value of `{operand.name}` is left: without this, it lies in {operand.values}"
+        message = f"no value of `{operand.name}` meets this, since it already lies in {operand.values}"
         raise mistake(message, location)
     values = Interval(low, high)
     return replace(operand, assumed=None if values == operand.dtype.values else values)
@@ -105,7 +106,7 @@ def _narrow_sums(
         raise mistake("`sum` takes at least one index", left.location, "as in `sum(k)`")
     ordered = tuple((index, runs[index]) for index in does.reduction if index in runs)
     if known and known.runs != ordered:
-        raise mistake("an instruction bounds one `sum`, and this is another than before", left.location)
+        raise mistake("an instruction may bound only one `sum`, and this is a second", left.location)
     low, high = _narrow(known.values if known else does.dtype.values, comparator, scope.integer(right), False)
     if not low <= 0 <= high:
         raise mistake("a sum starts at 0, so its bounds must allow that", location)
@@ -119,8 +120,10 @@ def _read_run(node: object, call: syntax.Call, does: Statement, scope: Scope) ->
             return index, does.extents[index]
         case syntax.Subscripted(index, (steps,)) if index in does.reduction:
             if (length := scope.integer(steps)) < 1 or does.extents[index] % length:
-                message = f"a run along `{index}` must divide its extent of {does.extents[index]}"
+                message = (
+                    f"the length of a group along `{index}` must divide its extent of {does.extents[index]}"
+                )
                 raise mistake(f"{message}, and {length} doesn't", steps.location)
             return index, length
-    hint = "as in `sum(k)`, or `sum(k[2])` for each two neighbours"
+    hint = "as in `sum(k)`, or `sum(k[2])` for each pair of terms"
     raise mistake("`sum` takes indices that `does` sums over", call.location, hint)

@@ -82,14 +82,16 @@ def define_memory(node: syntax.Memory, table: Table[DeclaredMemory], scope: Scop
     values["holds_weights"] = values.pop("holds", False)
     memory = Memory(name, per_core=values.pop("per", False), source=source and source.text, **values)
     if memory.section and memory.scope:
-        report.add(mistake(f"TVM allocates in the `scope` of `{name}`, so it takes no `section`", location))
+        report.add(
+            mistake(f"TVM allocates `{name}`, which has a `scope`, so it takes no `section`", location)
+        )
     elif memory.section and base is None:
         memory = replace(memory, base=memory.own_symbol)
     if memory.size and memory.width and memory.size % memory.width:
         message = f"the size of `{name}`, {memory.size} B, is no multiple of its width, {memory.width} B"
         report.add(mistake(message, location))
     if memory.scope and base is not None:
-        report.add(mistake(f"TVM allocates in the `scope` of `{name}`, so it takes no `base`", location))
+        report.add(mistake(f"TVM allocates `{name}`, which has a `scope`, so it takes no `base`", location))
     table.define(name, DeclaredMemory(memory, source, symbol), location)
 
 
@@ -153,7 +155,7 @@ def _check_written(instr: Instr, home: Memory) -> None:
         for node in instr.nodes
     )
     if not is_named and not (instr.calls and home.size == written.stored.bytes):
-        hint = f"pass `slot({written.name})` to a call, unless `{home.name}` has the `size` of one tile"
+        hint = f"pass `slot({written.name})` to a call; only a memory of one tile's `size` needs none"
         raise mistake(f"`emit` never writes `{written.name}`", instr.location, hint)
 
 
@@ -166,7 +168,7 @@ def _check_addresses(instr: Instr, homes: dict[str, Memory]) -> None:
     for name, home in homes.items():
         if home.section and home.base == home.own_symbol and not home.size:
             message = (
-                f"`{name}` lives in `{home.name}`, which needs a `size` to take room in `{home.section}`"
+                f"`{name}` lives in `{home.name}`, which needs a `size` to be reserved in `{home.section}`"
             )
             raise mistake(message, instr.location)
         wanted = instr.operand(name).alignment or instr.operand(name).stored.dtype.bytes
@@ -215,7 +217,7 @@ def _tools(
             related = ("the first is here", first.location or location)
             report.add(mistake(f"a chip has only one `{keyword}`", location, related=related))
         elif kind.text != "llvm":
-            report.add(mistake(f"`{keyword}` serves an `llvm` target, not `{kind.text}`", location))
+            report.add(mistake(f"`{keyword}` needs an `llvm` target, not `{kind.text}`", location))
         if not arguments[0].text.strip():
             report.add(mistake(f"`{keyword}` starts with the name of a program", arguments[0].location))
         for text, place in arguments:

@@ -35,7 +35,7 @@ def check_does(
         if isinstance(line, syntax.Statement):
             equations.append(Equation(line, {**operands, **lets}, "operand", scope, report))
         elif (name := line.name.text) in (*operands, *lets, *scope.values):
-            raise mistake(f"`{name}` already means something here", line.name.location, "pick another name")
+            raise scope.refuse_name(line.name, operands)
         else:
             lets[name] = Operand(name, *scope.type(line.type, limits.OPERAND_ELEMENTS))
     written = _check_targets([equation.places[0] for equation in equations], lets)
@@ -51,7 +51,7 @@ def check_does(
                     _check_same_read(read, first.setdefault(read.access.tensor, read))
                 elif read.is_table:
                     raise mistake(
-                        f"a table is an operand, and `{read.access.tensor}` is a `let`", read.location
+                        f"a table must be an operand, and `{read.access.tensor}` is a `let`", read.location
                     )
                 elif read.access.tensor not in first:
                     raise mistake(f"`{read.access.tensor}` is read before it is written", read.location)
@@ -97,7 +97,7 @@ def _infer_extents(
         if known.keys() >= found.keys():
             subscript, _, location = waiting[0]
             unknown = listed((index for index in subscript.indices if index not in known), "and")
-            hint = "one of them must stand alone in a subscript"
+            hint = "one of them must be a whole subscript somewhere, as `r` is in `w[o, r]`"
             raise mistake(f"the extents of {unknown} are unknown", location, hint)
         known |= {index: extent for index, (extent, _) in found.items()}
     return found
@@ -120,9 +120,9 @@ def _check_targets(targets: list[Place], lets: Mapping[str, Operand]) -> Place:
     seen: dict[str, Place] = {}
     for target in earlier:
         if (name := target.access.tensor) not in lets:
-            hint = "name what comes before with `let`, as in `let acc: i32[8]`"
+            hint = "keep an intermediate result in a `let`, as in `let acc: i32[8]`"
             raise mistake(
-                f"only the last statement writes an operand, such as `{name}`", target.location, hint
+                f"`{name}` is an operand, and only the last statement may write one", target.location, hint
             )
         if seen.setdefault(name, target) is not target:
             related = ("first written here", seen[name].location)
@@ -132,15 +132,15 @@ def _check_targets(targets: list[Place], lets: Mapping[str, Operand]) -> Place:
 
 def _check_old_value(read: Place, target: Place, combiner: str) -> None:
     if combiner != "=" or read.access != target.access:
-        hint = f"only its own `=` may read it, at the element that it writes: `{target.access}`"
+        hint = f"only the statement that writes it may read it, and only as `{target.access}`"
         if combiner != "=":
-            hint = "`+=`, `max=` and `min=` combine with its old value"
+            hint = "`+=`, `max=` and `min=` already read its old value, so leave it out on the right"
         raise mistake(f"`does` reads `{read.access.tensor}`, which it writes", read.location, hint)
 
 
 def _check_same_read(read: Place, first: Place) -> None:
     if first.entry_axes != read.entry_axes:
-        message = f"`{read.access.tensor}` is read at a value on other axes than before"
+        message = f"the table `{read.access.tensor}` is looked up along other axes than before"
         raise mistake(message, read.location, "declare a second operand; both may be one tensor")
     if first.access != read.access:
         message = f"`{read.access.tensor}` is read as `{read.access}` and as `{first.access}`"

@@ -108,7 +108,7 @@ class Reading:
         value = None
         with self.report.recovering():
             if file.names.scope.is_reserved(name):
-                raise mistake(f"`{name}` already means something here", location, "pick another name")
+                raise file.names.scope.refuse_name(node.name)
             default = file.names.scope.integer(node.value)
             value = overrides.get(name, default)
             if value != default:

@@ -88,7 +88,7 @@ def _members(node: syntax.Instr, scope: Scope, report: Report) -> Iterator[tuple
     choices: dict[str, list[int | DType]] = {}
     for name, values in (clause for clause in node.clauses if isinstance(clause, syntax.Each)):
         if name.text in choices or name.text in scope.values or scope.is_reserved(name.text):
-            raise mistake(f"`{name.text}` already means something here", name.location, "pick another name")
+            raise scope.refuse_name(name)
         choices[name.text] = _choices(values, scope)
         if prod(map(len, choices.values())) > limits.FAMILY:
             raise mistake(f"this family has more than {limits.FAMILY} instructions", name.location)
@@ -107,7 +107,9 @@ def _choices(nodes: tuple[syntax.Expr, ...], scope: Scope) -> list[int | DType]:
         if isinstance(node, syntax.Name) and node.text not in scope.values and type_hint(node.text):
             value = scope.dtype(node.text, node.location)
         elif (value := scope.integer(node)) < 0:
-            raise mistake(f"{value} can't be part of an instruction's name", node.location)
+            raise mistake(
+                f"`each` can't take {value}, since its values join the instruction's name", node.location
+            )
         if value in values:
             raise mistake(f"`{value}` is listed twice", node.location)
         values[value] = None
@@ -173,7 +175,7 @@ def _instr(
     if report.failures > failures:
         raise Error
     if (encoding := instr.written.encoding) and not (instr.written.memory and routes.is_copy(instr)):
-        hint = "only a load may write an encoded tile, to a memory"
+        hint = "only a copy into one of the unit's memories may write an encoded tile"
         raise mistake(f"`{written}` is a result, so it can't be `encoded`", encoding.location, hint)
     has_c = instr.symbols or any(call.c_function for call in instr.calls)
     return replace(instr, sources=sources) if has_c else instr
@@ -187,10 +189,10 @@ def _check_marks(node: syntax.Instr, report: Report) -> None:
     marks += [one.encoded.size.name for one in node.operands if one.encoded]
     if kinds.isdisjoint([syntax.Emit, syntax.Broken]):
         for word, location in marks:
-            report.add(mistake(f"`{word}` serves an `emit`, and `{node.name.text}` has none", location))
+            report.add(mistake(f"`{word}` needs an `emit`, and `{node.name.text}` has none", location))
     elif syntax.Threads in kinds:
         for word, location in *marks, *(one.aligned.name for one in node.operands if one.aligned):
-            report.add(mistake(f"`{word}` is for a processor's units, and `threads` for a GPU's", location))
+            report.add(mistake(f"a GPU's instruction, which has `threads`, takes no `{word}`", location))
 
 
 def _only(node: syntax.Instr, kind: type[_Clause], keyword: str, report: Report) -> _Clause | None:
@@ -221,14 +223,14 @@ def _operands(node: syntax.Instr, has_c: bool, scope: Scope, report: Report) -> 
                 first = next(other.name for other in node.operands if other.name.text == name.text)
                 raise defined_twice(f"operand `{name.text}`", name.location, first.location)
             if name.text in scope.values:
-                raise mistake(
-                    f"`{name.text}` already means something here", name.location, "pick another name"
-                )
+                raise scope.refuse_name(name)
             dtype, shape = scope.type(type, limits.OPERAND_ELEMENTS)
             if memory and prod(shape) % dtype.per_byte:
                 hint = f"give it a multiple of {dtype.per_byte} elements"
                 raise mistake(
-                    f"a placed tile fills whole bytes, and `{name.text}` doesn't", type.location, hint
+                    f"an operand with `@` must fill whole bytes, and `{name.text}` doesn't",
+                    type.location,
+                    hint,
                 )
             operands[name.text] = Operand(
                 name.text,

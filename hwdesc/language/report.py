@@ -41,7 +41,7 @@ class Report:
         """Charges text that is about to be repeated against the limit for the whole reading."""
         self.expanded += characters
         if self.expanded > limits.EXPANSION:
-            self.add(mistake(f"{cause} repeat more than {limits.EXPANSION:,} characters", location))
+            self.add(mistake(f"{cause} expand to more than {limits.EXPANSION:,} characters", location))
             raise Hopeless
 
 

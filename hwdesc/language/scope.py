@@ -1,7 +1,7 @@
 """What is known while a file is read: constants, types, and the names that stand for them."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from math import prod
 from operator import add, and_, lshift, mul, or_, rshift, sub, truediv, xor
 from typing import NamedTuple
@@ -44,6 +44,16 @@ class Scope(NamedTuple):
         return mistake(
             f"unknown {noun} `{name.text}`", name.location, suggest(name.text, [*choices]) or advice
         )
+
+    def refuse_name(self, name: syntax.Name, operands: Container[str] = ()) -> Error:
+        """The mistake of defining a name that is in use."""
+        if name.text in operands:
+            owner = "an operand"
+        elif name.text in self.values:
+            owner = "a param or another constant"
+        else:
+            owner = "a type" if self.is_reserved(name.text) else "something else in this instruction"
+        return mistake(f"`{name.text}` is already the name of {owner}", name.location, "pick another name")
 
     def integer(self, node: syntax.Expr) -> int:
         """The value of a constant that is a whole number throughout."""

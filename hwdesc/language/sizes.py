@@ -56,10 +56,10 @@ def check_sizes(node: syntax.Instr, scope: Scope) -> tuple[Size, ...]:
     for bounds in (one for clause in node.clauses if isinstance(clause, syntax.Any) for one in clause.sizes):
         size, location = _check_bounds(bounds, scope), bounds[0].right.location
         if size.name in sizes or size.name in scope.values or scope.is_type(size.name):
-            raise mistake(f"`{size.name}` already means something here", location, "pick another name")
+            raise scope.refuse_name(syntax.Name(size.name, location))
         if size.name not in extents:
             hint = f"as in `x: i8[4, {size.name}]`"
-            raise mistake(f"size `{size.name}` stands in no operand's extent", location, hint)
+            raise mistake(f"no operand's shape uses the size `{size.name}`", location, hint)
         if len(sizes) == limits.SIZES:
             raise mistake(f"an instruction has at most {limits.SIZES} sizes", location)
         sizes[size.name] = size
@@ -82,7 +82,7 @@ def _check_bounds(bounds: Sequence[syntax.Comparison], scope: Scope) -> Size:
     if least < 1:
         raise mistake(f"a size must be at least 1, but this allows {least}", low.left.location)
     if least > most:
-        raise mistake(f"no size lies from {least} to {most}", high.right.location)
+        raise mistake(f"the least size, {least}, is above the greatest, {most}", high.right.location)
     return Size(low.right.text, least, most, most)
 
 

@@ -118,8 +118,9 @@ class Equation:
         name, subscripts = (node.text, ()) if isinstance(node, syntax.Name) else (node.name, node.subscripts)
         if name not in self._arrays:
             if isinstance(node, syntax.Name):
-                advice = "an index can't be used as a value" + "; give the table an axis for it" * bool(
-                    self._depth
+                advice = (
+                    "an index can't be used as a value"
+                    + "; give the table a separate axis for the index" * bool(self._depth)
                 )
                 raise self._scope.unknown("name", node, self._arrays, advice)
             raise mistake(f"unknown {self._noun} `{name}`", node.location, suggest(name, [*self._arrays]))
@@ -206,7 +207,7 @@ class Equation:
         if known := alone or given:
             return known[0]
         hint = f"give it as `extents: {{{index}: 3}}`"
-        raise mistake(f"index `{index}` never stands alone, so its extent is unknown", location, hint)
+        raise mistake(f"index `{index}` is never a whole subscript, so its extent is unknown", location, hint)
 
     # Values
 
@@ -226,7 +227,11 @@ class Equation:
             case syntax.Binary(operator, left, right):
                 if operator in COMPARATORS:
                     hint = "as in `select(x < y, a, b)`"
-                    self._report.add(mistake("only `select` takes a comparison, first", node.location, hint))
+                    self._report.add(
+                        mistake(
+                            "a comparison can only be the first argument of `select`", node.location, hint
+                        )
+                    )
                 return self._apply(operator, (self._value(left), self._value(right)), node.location)
         given = [argument for argument in node.arguments if not isinstance(argument, syntax.String)]
         values = given[:1] if node.function == "saturate" else given
@@ -252,7 +257,9 @@ class Equation:
     def _test(self, node: syntax.Expr) -> Expr:
         if not isinstance(node, syntax.Binary) or node.operator not in COMPARATORS:
             hint = "as in `select(x < y, a, b)`"
-            self._report.add(mistake("`select` takes a comparison first", node.location, hint))
+            self._report.add(
+                mistake("the first argument of `select` must be a comparison", node.location, hint)
+            )
             return self._value(node)
         sides = self._value(node.left), self._value(node.right)
         is_mirrored = node.operator.startswith(">")

@@ -143,7 +143,7 @@ class _Unrolling:
             raise mistake(f"the range {start}..{stop} runs backwards", node.start.location)
         self.turns += stop - start
         if self.turns > limits.TURNS:
-            message = f"the loops of this `emit` take more than {limits.TURNS:,} turns"
+            message = f"the loops of this `emit` run more than {limits.TURNS:,} iterations"
             raise mistake(message, node.variable.location)
         self.report.expand((stop - start) * node.characters, node.variable.location)
         failures = self.report.failures
@@ -170,4 +170,4 @@ class _Unrolling:
 def _require_new(name: syntax.Name, values: Values) -> None:
     taken = (values.operands, values.locals, values.scope.values)
     if any(name.text in names for names in taken) or values.scope.is_reserved(name.text):
-        raise mistake(f"`{name.text}` already means something here", name.location, "pick another name")
+        raise values.scope.refuse_name(name, values.operands)

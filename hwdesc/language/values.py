@@ -58,7 +58,7 @@ class Values(NamedTuple):
             case syntax.Binary("/", syntax.Call("slot") as slot, unit):
                 return self._slot(slot, unit)
             case syntax.Binary("/"):
-                raise mistake("`/` divides only constants and slots", node.location)
+                raise mistake("in an `emit`, `/` divides only constants and slots", node.location)
             case syntax.Binary(operator) if operator in COMPARATORS:
                 raise mistake("an `emit` has no comparisons", node.location)
             case syntax.Binary(operator, left, right):
@@ -67,9 +67,7 @@ class Values(NamedTuple):
             if expected is None:
                 self.call(node, None)
                 hint = "name it first, as in `let x: i16[16] = ...`"
-                raise mistake(
-                    f"the type of what `{node.function}` gives is unknown here", node.location, hint
-                )
+                raise mistake(f"the result type of `{node.function}` is unknown here", node.location, hint)
             return self.call(node, expected)
         return self._built_in(node, expected)
 
@@ -184,7 +182,9 @@ class Values(NamedTuple):
             expect_arguments(node, 1)
             operand, at = self._place(node.arguments[0])
             if kind != "tir" or at or not operand.memory:
-                raise mistake("`base` passes a whole placed operand to a TIR built-in", node.location)
+                raise mistake(
+                    "`base` takes a whole operand that has an `@`, and only in a `tir.` call", node.location
+                )
             return emit.Base(operand.name)
         if isinstance(node, syntax.Call) and node.function == "addr":
             expect_arguments(node, 1)
@@ -250,7 +250,7 @@ class Values(NamedTuple):
             (unit := self.scope.integer(divisor)) < 1
             or (size % unit and (any(at) or not self.scope.is_shrunk))
         ):
-            message = f"a slot's divisor must divide its {size:,} bytes, and {unit:,} doesn't"
+            message = f"a slot's divisor must divide the tile's {size:,} bytes, and {unit:,} doesn't"
             raise mistake(message, divisor.location)
         return emit.Slot(operand.name, at, unit, Vector(DTYPES["i32"]))
 
@@ -280,7 +280,11 @@ def combined(operator: str, values: list[emit.Value], location: Location) -> emi
     result = max((type_of(value) for value in values), key=lambda type: type.lanes)
     if any(type_of(value) not in (result, Vector(result.dtype)) for value in values):
         types = " and ".join(f"`{type_of(value)}`" for value in values)
-        raise mistake(f"`{operator}` needs one type, but has {types}", location, "nothing widens by itself")
+        raise mistake(
+            f"`{operator}` needs values of the same type, but has {types}",
+            location,
+            "convert one of them with a cast, such as `i32(x)`",
+        )
     if operator in BITWISE and result.dtype.is_float:
         raise mistake(
             f"`{operator}` takes integers, not `{result}`", location, "`bitcast` gives a float's bits"

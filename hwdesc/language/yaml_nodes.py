@@ -126,7 +126,7 @@ class _Composer:
 
     def alias(self, anchor: str, location: Location) -> Node:
         if anchor not in self.anchors:
-            raise mistake(f"no `&{anchor}` is complete before this alias", location)
+            raise mistake(f"this alias needs an anchor `&{anchor}` whose value ends before it", location)
         node, characters = self.anchors[anchor]
         self.characters += characters
         self.report.expand(characters, location, "aliases")

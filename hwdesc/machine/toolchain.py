@@ -53,7 +53,7 @@ def objects(instrs: Iterable[Caller], target: Target, body: Body = "model") -> l
     """An object file for each C file that the instructions use, compiled once in a process."""
     listed = list(instrs)
     if body == "model" and (driver := find_unmodelled(listed)):
-        message = f"`{Path(driver.path).name}` is for the device, and no model stands in for it here"
+        message = f"`{Path(driver.path).name}` is for the device, and no C model can run in its place here"
         raise Error(Diagnostic(message, driver.location, 'add one, as in `use "model.c" for model`'))
     made = [_compile(source, target) for source in sources(listed, body)]
     if made:

@@ -170,7 +170,7 @@ def explain_absence(instr: Instr, chip: Chip) -> str | None:
     """Why an instruction has no form on a chip, if it has none."""
     if (reason := explain_omission(instr)) or list_forms(instr, chip):
         return reason
-    return "a schedule can't keep its tiles in their memories, and no call can move them there and back"
+    return "TVM can't allocate in its operands' memories, and no copies move its tiles in and out"
 
 
 def list_forms(instr: Instr, chip: Chip) -> tuple[Form, ...]:

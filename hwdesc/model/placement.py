@@ -348,7 +348,7 @@ def _check_capacity(placement: Placement) -> Refusal | None:
             homes = ((name, area) for name, area in slots.homes.items() if area.memory == memory.name)
             parts = [f"`{name}` takes {area.pitch} B" for name, area in homes]
             if passing := slots.stops.get(memory.name):
-                parts.append(f"what passes through takes {passing.pitch} B")
+                parts.append(f"a tile on its way to another memory takes {passing.pitch} B")
             return Refusal(
                 "capacity",
                 f"`{placement.instr.name}` needs {slots.bytes_used(memory.name)} B of `{memory.name}`, "

@@ -18,7 +18,7 @@ LARGEST = workload_of({"does": "y[m] max= x[m, k]", "tensors": {"x": "u8[3, 9]",
     [
         (SAD, matmul(3, 5, 9), ["nearest is `sad`", "an instruction that does `i32 += u8 * i8` would apply"]),
         (SAD + DOT, matmul(3, 5, 9, "i16"), ["nearest is `dot`", "if a `range` kept `x` within"]),
-        (SAD + PLACED, matmul(3, 5, 9), ["nearest is `far`", "lives in `acc`", "a copy or a fill"]),
+        (SAD + PLACED, matmul(3, 5, 9), ["nearest is `far`", "lives in `acc`", "copied or filled"]),
         (DOT + LACKED, matmul(3, 5, 9, "i16"), ["nearest is `wide`", "needs `wide`", "on a chip that has"]),
         (DOT + LACKED, matmul(3, 5, 9, "i32"), ["nearest is `dot`"]),
         (DOT, LARGEST, ["no instruction takes a maximum; one that does `u8 max= u8` would apply"]),

@@ -87,7 +87,7 @@ def test_a_chain_covers_the_whole_workload(text, workload, used, tmp_path):
 @pytest.mark.parametrize(
     ("text", "workload", "code", "words"),
     [
-        (LOOSE, layer("y@ = (x@ >> 3) * v@"), "expression", "no instruction goes on with `... * "),
+        (LOOSE, layer("y@ = (x@ >> 3) * v@"), "expression", "no instruction does the rest, `... * "),
         (LOOSE, layer("y@ = x@ * 3"), "expression", "is not the first step of `x[i, j] * 3`"),
         (LOOSE, layer("y@ = x@ >> 3", x="i64", y="i64"), "type", "can't hold"),
         (ALU, layer("y@ = x@ + 1"), "route", "no copies lead there"),

@@ -110,7 +110,10 @@ chip old
 def test_another_tree_is_shown_beside_the_expected_one(refused, value):
     tensors = {"x": "u8[4, 8]", "y": "i32[4, 8]"} | ({"w": "i8[8, 8]"} if "w" in value else {})
     code, reason = refused(DOT, operation(f"y[i, j] += {value}", **tensors))
-    assert (code, reason) == ("expression", f"expected `a[n, k] * b[n, k]`, found `{value}`")
+    assert (code, reason) == (
+        "expression",
+        f"the instruction computes `a[n, k] * b[n, k]`, but the workload `{value}`",
+    )
 
 
 @pytest.mark.parametrize(
@@ -142,7 +145,7 @@ def test_the_combiner_must_be_equal(refused, combiner):
 def test_one_operand_cannot_stand_for_two_accesses(refused, second):
     tensors = {"x": "i8[4, 4]", second: "i8[4, 4]", "y": "i32[4, 4]"}
     code, reason = refused(SQUARES, operation(f"y[i, j] += x[i, d] * {second}[j, d]", **tensors))
-    assert code == "expression" and "operand `a` would stand for two different accesses" in reason
+    assert code == "expression" and "operand `a` would have to be two different elements" in reason
 
 
 @pytest.mark.parametrize(
@@ -196,7 +199,7 @@ def test_a_difference_that_wraps_may_be_turned_round_only_in_a_signed_type(refus
 
 def test_an_instruction_that_reads_nothing_is_refused(refused):
     code, reason = refused(("z: i32[4]", "does z[n] = 0"), operation("y[i] = 0", y="i32[8]"))
-    assert code == "expression" and "reads no operand" in reason
+    assert code == "expression" and "only writes a number" in reason
 
 
 def test_an_access_refusal_names_the_lane_the_operand_and_the_axis(refused):
@@ -204,7 +207,7 @@ def test_an_access_refusal_names_the_lane_the_operand_and_the_axis(refused):
         TILE, operation("y[i] += x[i, d] * w[d, i]", x="i8[8, 4]", w="i8[4, 8]", y="i32[8]")
     )
     assert code == "access"
-    assert all(word in reason for word in ["axis `n`", "operand `a`", "`x[i, d]` varies along `i`"]), reason
+    assert all(word in reason for word in ["every `n`", "operand `a`", "`x[i, d]` varies along `i`"]), reason
 
 
 # Assumptions
@@ -214,7 +217,7 @@ def test_a_range_proves_an_assumption_up_to_its_last_value(refused, accepted):
     instr = (*DOT, "assume a <= 100")
     assert accepted(instr, matmul(2, 8, 4, range={"x": [0, 100]}))[1] == 1
     code, reason = refused(instr, matmul(2, 8, 4, range={"x": [0, 101]}))
-    assert code == "assume" and "operand `a` is assumed within [0, 100], but `x` gives it [0, 101]" in reason
+    assert code == "assume" and "operand `a` is assumed within [0, 100], but `x` spans [0, 101]" in reason
 
 
 def test_a_border_is_one_of_the_values(refused, accepted):

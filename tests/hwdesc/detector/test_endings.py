@@ -145,15 +145,15 @@ def test_a_wide_result_is_added_outside_where_one_call_is_too_short(tmp_path):
             ENGINE.format(y="i8", k=8),
             layer("saturate(@ >> 9, i8)"),
             "capacity",
-            "one call must take a whole reduction",
+            "one call must do a whole reduction",
         ),
         (
             ENGINE.format(y="i8", k=32),
             layer("@ + bias[n]", "i32"),
             "expression",
-            "goes on with `i32(...) + bias[n]`",
+            "then computes `i32(...) + bias[n]`",
         ),
-        (ARRAY + CLEAR + SCALED, layer("saturate(@ >> 8, i8)"), "route", "goes on with `min(max(... >> 8"),
+        (ARRAY + CLEAR + SCALED, layer("saturate(@ >> 8, i8)"), "route", "then computes `min(max(... >> 8"),
         (ARRAY + CLEAR + LOW, layer("saturate(@ >> 20, i8)"), "route", "... >> 20"),
     ],
 )

@@ -142,9 +142,9 @@ def test_costs_and_keys_follow_the_sizes(tmp_path):
     [
         ("any C <= 4", "a name between two bounds"),
         ("any 0 <= C <= 4", "at least 1"),
-        ("any 4 < C <= 4", "no size lies from 5 to 4"),
-        ("any 1 <= C <= 4, 1 <= D <= 4", "`D` stands in no operand's extent"),
-        ("any 1 <= C <= 4, 1 <= C <= 4", "already means something"),
+        ("any 4 < C <= 4", "the least size, 5, is above the greatest, 4"),
+        ("any 1 <= C <= 4, 1 <= D <= 4", "no operand's shape uses the size `D`"),
+        ("any 1 <= C <= 4, 1 <= C <= 4", "already the name of something else"),
         ("any 1 <= C <= 4\n    emit y[3] = x[3]", "outside `y`, whose extent here is 3, where `C` is 3"),
         ("any 1 <= C <= 4\n    enter llvm.f(C)", "unknown name `C`"),
     ],

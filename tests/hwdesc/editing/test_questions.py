@@ -90,7 +90,8 @@ def list_places(spans):
         ('use "unit.c" for »', "model device", "core"),
         (HEAD + "    does y[n] += »", "x y DIM saturate i16", "addr n"),
         (HEAD + "    does y[n] += x[»", "n DIM", "addr"),
-        (HEAD + "    assume »", "x DIM", "abs"),
+        (HEAD + "    assume »", "x DIM sum", "abs"),
+        (HEAD + "    assume 0 <= sum(»\n    does y[n] += x[n, k]", "k", "abs"),
         (
             HEAD + "    emit\n        let a = x\n        g(»\n        let b = x",
             "a x stride unit_wait",

@@ -105,9 +105,9 @@ def loops(turns, step="c = a"):
         (lambda n: f"param A = {'9' * n}", 18, 9000, r"beyond the limit of 2\^63"),
         (lambda n: f"param A = {n}\nparam B = A * A", 1 << 31, 1 << 32, r"beyond the limit of 2\^63"),
         (family, limits.FAMILY, None, "more than 256 instructions"),
-        (loops, limits.TURNS, None, "more than 4,096 turns"),
-        (loops, 1, 1 << 62, "more than 4,096 turns"),
-        (lambda n: loops(n, "c = a" + " + a" * 50), 100, 4000, "repeat more than 300,000 characters"),
+        (loops, limits.TURNS, None, "more than 4,096 iterations"),
+        (loops, 1, 1 << 62, "more than 4,096 iterations"),
+        (lambda n: loops(n, "c = a" + " + a" * 50), 100, 4000, "expand to more than 300,000 characters"),
         (lambda n: f"instr f(c: i8[{n}])\n    does c[n] = 0", limits.OPERAND_ELEMENTS, None, "1,048,576"),
         (lambda n: loops(1, f"c = llvm.x(splat(1, {n}))"), limits.LANES, None, "the limit is 16,384"),
     ],
@@ -145,7 +145,7 @@ def test_a_flood_of_mistakes_is_cut_short(saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("- &a0 x\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "aliases repeat more"),
+        ("- &a0 x\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "aliases expand to more"),
         ("[" * 100_000, "collections nest more than 32 deep"),
         ("- " * 100_000, "collections nest more than 32 deep"),
         ("#" * (limits.FILE_BYTES + 1), "larger than the limit"),

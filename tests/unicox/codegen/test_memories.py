@@ -126,7 +126,7 @@ def test_mistakes(memories, words):
 
 
 def test_a_section_for_tiles_needs_a_size():
-    with pytest.raises(hwdesc.Error, match="needs a `size` to take room in `unit_tcm`"):
+    with pytest.raises(hwdesc.Error, match="needs a `size` to be reserved in `unit_tcm`"):
         board(unit=UNIT.replace("size = 512 B, ", ""))
 
 

@@ -70,7 +70,7 @@ def test_a_driver_without_a_model_never_runs_here(load):
     chip = load('use "driver.c" for device\n' + UNIT + NATIVE)
     [result] = verify([chip])
     assert (result.status, result.note) == ("compiled", "this machine lacks a model for `driver.c`")
-    with pytest.raises(hwdesc.Error, match=r"`driver\.c` is for the device, and no model stands in"):
+    with pytest.raises(hwdesc.Error, match=r"`driver\.c` is for the device, and no C model can run"):
         is_exact(unicox.tune(DENSE, chip, trials=0))
 
 

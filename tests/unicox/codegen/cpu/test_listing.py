@@ -54,7 +54,7 @@ def assert_exact_for_any_weights(kernel, workload):
         (PAIRS, {"range": {"w": [-65, 64]}}, 2),
         (PAIRS, {"range": {"x": [0, 128]}}, None),
         (PAIRS, {"range": {"x": [0, 129]}}, 2),
-        (PAIRS, {"w": "i8"}, "the partial sums are assumed within [-32768, 32767], but these tensors give"),
+        (PAIRS, {"w": "i8"}, "the partial sums are assumed within [-32768, 32767], but here they span"),
         ("a <= 127", {}, "operand `a` is assumed within [0, 127]"),
         ("b >= 1", {}, "operand `b` is assumed within [1, 127]"),
         ("-8 <= b <= 8", {}, "operand `b` is assumed within [-8, 8]"),

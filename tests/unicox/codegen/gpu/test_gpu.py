@@ -106,7 +106,7 @@ def test_a_target_names_its_processor(target, message, tmp_path, capfd):
 def test_a_processor_has_no_groups_of_threads(tmp_path):
     text = (language.LIBRARY / "isa" / "mfma.hw").read_text().replace('    needs "mfma"\n', "")
     verdicts = hwdesc.detect(matmul(64, 64, 64, *FLOATS), chip_of(text, tmp_path))
-    assert {verdict.code for verdict in verdicts} == {"target"} and "no GPU" in verdicts[0].reason
+    assert {verdict.code for verdict in verdicts} == {"target"} and "not a GPU" in verdicts[0].reason
 
 
 @needs_nvcc
