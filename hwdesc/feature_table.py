@@ -283,9 +283,7 @@ def _machine_entries(chip: Chip, written: Operand, peak: float) -> dict[str, Ent
     *caches, main = hierarchy.levels(chip)
     beside = [memory for memory in chip.memories if memory not in (registers, *caches, main)]
     is_gpu = targets.is_gpu(chip.target)
-    shared = next(
-        (m for m in chip.memories if is_gpu and (m.scope or "").partition(".")[0] == "shared"), None
-    )
+    shared = hierarchy.shared_memory(chip) if is_gpu else None
     by_role = {
         "cache1": caches[0] if caches else None,
         "cache2": caches[1] if len(caches) > 1 else None,

@@ -193,6 +193,7 @@ def _check_marks(node: syntax.Instr, report: Report) -> None:
         for word, location in marks:
             report.add(mistake(f"`{word}` serves an `emit`, and `{node.name.text}` has none", location))
     elif syntax.Threads in kinds:
+        marks = [mark for mark in marks if mark.text != "wait"]
         for word, location in *marks, *(one.aligned.name for one in node.operands if one.aligned):
             report.add(mistake(f"`{word}` is for a processor's units, and `threads` for a GPU's", location))
 

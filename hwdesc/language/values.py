@@ -6,7 +6,7 @@ Operands and locals have a type of their own. Numbers and calls take the one tha
 from collections.abc import Mapping
 from itertools import chain
 from math import prod
-from operator import mul
+from operator import mul, sub
 from typing import Any, NamedTuple, TypeVar, cast
 
 from hwdesc.errors import Error, Location
@@ -36,6 +36,7 @@ class Values(NamedTuple):
     has_c: bool
     hidden: frozenset[str] = frozenset()
     threads: int | None = None
+    is_waiting: bool = False
 
     def typed(self, node: syntax.Expr, expected: Vector) -> emit.Value:
         """A value of exactly that type."""
@@ -51,6 +52,8 @@ class Values(NamedTuple):
                 return self._lane(_known(self.locals[name]), node)
             case syntax.Name() | syntax.Negation() | syntax.Binary() if self._is_constant(node):
                 return _constant(self._number(node), expected, node.location)
+            case syntax.Name("pending") if self.is_waiting and self._is_free("pending"):
+                return emit.Pending(0, Vector(DTYPES["i32"]))
             case syntax.Name() | syntax.Subscripted():
                 return self.part(node)
             case syntax.Negation(inner):
@@ -121,6 +124,29 @@ class Values(NamedTuple):
                 raise mistake(message, subscript.location)
         return operand, at
 
+    def _is_free(self, name: str) -> bool:
+        return not any(name in names for names in (self.operands, self.locals, self.scope.values))
+
+    def _address(self, node: syntax.Call) -> emit.Address:
+        expect_arguments(node, 1)
+        [argument] = node.arguments
+        scopes = [self.scope]
+        if self.threads and self._is_free("thread"):
+            scopes = [self.scope.binding({"thread": number}) for number in range(self.threads)]
+        places = [self._replace(scope=scope)._place(argument) for scope in scopes]
+        operand, positions = places[0][0], [at for _, at in places]
+        for at in positions:
+            _require_whole_bytes(operand, at, argument.location)
+        if len(set(positions)) == 1:
+            return emit.Address(operand.name, positions[0], node.location)
+        bits = range((len(positions) - 1).bit_length())
+        steps = tuple(tuple(map(sub, positions[1 << bit], positions[0])) for bit in bits)
+        address = emit.Address(operand.name, positions[0], node.location, steps)
+        if address.list_positions(self.threads) != positions:
+            hint = "as in `(thread >> 2) + 8 * (thread & 1)`"
+            raise mistake("each bit of `thread` must add a fixed amount here", argument.location, hint)
+        return address
+
     # Arithmetic
 
     def _is_constant(self, node: syntax.Expr) -> bool:
@@ -187,10 +213,7 @@ class Values(NamedTuple):
                 raise mistake("`base` passes a whole placed operand to a TIR built-in", node.location)
             return emit.Base(operand.name)
         if isinstance(node, syntax.Call) and node.function == "addr":
-            expect_arguments(node, 1)
-            operand, at = self._place(node.arguments[0])
-            _require_whole_bytes(operand, at, node.arguments[0].location)
-            return emit.Address(operand.name, at, node.location)
+            return self._address(node)
         return self.value(node)
 
     def _built_in(self, node: syntax.Call, expected: Vector | None) -> emit.Value:

@@ -209,6 +209,10 @@ class Instr:
         around = (node for step in (*self.enter, *self.leave) for node in emit.walk(step))
         return tuple(node for node in (*self.nodes, *around) if isinstance(node, Call))
 
+    @property
+    def has_asm(self) -> bool:
+        return any(call.kind == "asm" for call in self.calls)
+
     @cached_property
     def nodes(self) -> tuple[Argument, ...]:
         """Every value in the clauses that see the operands: `config`, `emit` and `wait`."""
@@ -270,12 +274,17 @@ class Instr:
         parts = {node.operand for node in self.nodes if isinstance(node, emit.Part)}
         return operand in self.addressed and operand not in parts
 
+    def find_addressed(self, operand: str) -> set[tuple[int, ...]]:
+        """The positions in an operand of which any thread takes the address."""
+        own = (node for node in self.nodes if isinstance(node, emit.Address) and node.operand == operand)
+        return {at for node in own for at in node.list_positions(self.threads)}
+
     def contiguous_from(self, operand: str) -> int:
         """The first of an operand's axes that must lie in memory without gaps, as all after it must."""
         own = [node for node in self.nodes if getattr(node, "operand", None) == operand]
         shape = self.operand(operand).shape
         vectors = [len(node.at) for node in own if isinstance(node, emit.Part)]
-        starts = {node.at for node in own if isinstance(node, emit.Address)}
+        starts = self.find_addressed(operand)
         asked = {node.axis for node in own if isinstance(node, emit.Stride)}
 
         def is_known(axis: int) -> bool:
@@ -363,6 +372,11 @@ class Memory:
     def own_symbol(self) -> str | None:
         """The `base` of a memory that has only a `section`. Generated code defines an array of that name."""
         return f"unicox_{self.name}_{self.size}" if self.section else None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a GPU's memory for the threads of one block."""
+        return (self.scope or "").partition(".")[0] == "shared"
 
     @property
     def is_registers(self) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import add
 from typing import Literal
 
 from hwdesc.errors import Location
@@ -59,6 +60,11 @@ class Constant:
 
 
 @dataclass(frozen=True)
+class Pending(Constant):
+    """`pending`: how many later batches of calls a `wait` may leave in flight. 0 is always right."""
+
+
+@dataclass(frozen=True)
 class Operation:
     """An operator of `expr`, lane by lane, on arguments of the result's type, or a conversion.
 
@@ -72,11 +78,22 @@ class Operation:
 
 @dataclass(frozen=True)
 class Address:
-    """`addr(x)`: points at the operand's first element, or the first under the leading indices `at`."""
+    """`addr(x)`: points at the operand's first element, or the first under the leading indices `at`.
+
+    Where its subscripts read `thread`, each bit of that number adds one of the `steps` to `at`.
+    """
 
     operand: str
     at: tuple[int, ...]
     location: Location = field(compare=False, repr=False)
+    steps: tuple[tuple[int, ...], ...] = ()
+
+    def list_positions(self, threads: int | None) -> list[tuple[int, ...]]:
+        """The leading indices of each thread."""
+        positions = [self.at]
+        for step in self.steps:
+            positions += [tuple(map(add, position, step)) for position in positions]
+        return positions[:threads]
 
 
 @dataclass(frozen=True)

@@ -120,14 +120,16 @@ def cpu_forms(instr: Instr, chip: Chip) -> tuple[Form, ...]:
 
 def gpu_forms(instr: Instr, chip: Chip) -> tuple[Form, ...]:
     """The forms on a GPU, where a schedule places operands by scope. Transfers also serve shared memory."""
-    known = {memory.name: memory.scope for memory in chip.memories if memory.scope}
+    known = {m.name: m.scope for m in chip.memories if m.scope and m.scope != "local"}
+    if instr.has_asm:
+        return ()
     if not instr.placed:
         return instr_forms(instr)
     if any(operand.memory not in known for operand in instr.placed):
         return ()
     placed = tuple((operand.name, known[operand.memory or ""]) for operand in instr.placed)
     ends = [operand.name for operand in instr.operands if not operand.memory and routes.is_transfer(instr)]
-    shared = [scope for scope in known.values() if scope.partition(".")[0] == "shared"]
+    shared = dict.fromkeys(scope for scope in known.values() if scope.partition(".")[0] == "shared")
     extras = [(), *(((end, scope),) for end in ends for scope in shared)]
     return tuple(Form(instr, scopes=placed + extra) for extra in extras)
 
@@ -170,6 +172,8 @@ def explain_absence(instr: Instr, chip: Chip) -> str | None:
     """Why an instruction has no form on a chip, if it has none."""
     if (reason := explain_omission(instr)) or list_forms(instr, chip):
         return reason
+    if instr.has_asm and chip.target.kind != "llvm":
+        return "on a GPU, only `tune` makes kernels with an `asm`"
     return "a schedule can't keep its tiles in their memories, and no call can move them there and back"
 
 

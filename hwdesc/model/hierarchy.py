@@ -48,6 +48,12 @@ def arena_limit(chip: Chip) -> float:
     return (memory and memory.size) or inf
 
 
+def shared_memory(chip: Chip) -> Memory | None:
+    """A GPU has one. An instruction set may have a name of its own for it, without the figures."""
+    shared = (memory for memory in chip.memories if memory.is_shared)
+    return max(shared, key=lambda memory: memory.size or 0, default=None)
+
+
 def weight_memory(chip: Chip | Description) -> Memory | None:
     return next((memory for memory in chip.memories if memory.holds_weights), None)
 

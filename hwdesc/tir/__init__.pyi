@@ -1,6 +1,6 @@
 from . import lanes, nodes, primfunc, registry, script
 from .bits import pack
-from .calls import Tile, allocate_tile, call, copy_tile, encode_tile, region
+from .calls import Issuer, Lowering, Tile, allocate_tile, call, copy_tile, encode_tile, region
 from .driver import Driver
 from .intrinsics import PrimFunc, description, implementation
 from .lifting import Unknown, lift
@@ -19,6 +19,8 @@ __all__ = [
     "Driver",
     "Expr",
     "Index",
+    "Issuer",
+    "Lowering",
     "PrimFunc",
     "Stage",
     "Stmt",

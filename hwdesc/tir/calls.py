@@ -476,8 +476,8 @@ class Lowering:
                 return tirx.Shuffle([whole], [number]) if local.type.lanes > 1 else whole
             case emit.Constant(number, vector):
                 return bits.pack(constant(number, vector.dtype, vector.lanes), vector.dtype.per_byte)
-            case emit.Address(operand, at):
-                return self.tiles[operand].address(at)
+            case emit.Address():
+                return self.tiles[node.operand].address(self.thread_position(node))
             case emit.Stride(operand, axis, vector):
                 return tirx.Cast(storage(vector.dtype), nodes.index(self.tiles[operand].strides[axis]))
             case emit.Slot(operand, at, unit, vector):
@@ -523,6 +523,19 @@ class Lowering:
             self.thread * lanes // stride % extent if stride * extent > lanes else 0
             for extent, stride in zip(operand.shape, operand.strides, strict=True)
         ]
+
+    def thread_position(self, address: emit.Address) -> list[Index]:
+        """Neighbouring bits of the thread's number whose steps double are taken as one field."""
+        position: list[Index] = list(address.at)
+        for axis, steps in enumerate(zip(*address.steps, strict=True)):
+            low = 0
+            for high in range(1, len(steps) + 1):
+                if high == len(steps) or steps[high] != 2 * steps[high - 1]:
+                    assert self.thread is not None
+                    if steps[low]:
+                        position[axis] += (self.thread >> low & (1 << high - low) - 1) * steps[low]
+                    low = high
+        return position
 
     def packed_part(self, part: emit.Part) -> Expr:
         tile, operand, lanes = self.tiles[part.operand], self.instr.operand(part.operand), part.type.lanes

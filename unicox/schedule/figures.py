@@ -211,7 +211,7 @@ def _processor_figures(chip: Chip) -> Figures:
 
 def _gpu_figures(chip: Chip) -> Figures:
     options = targets.to_tvm(chip.target).attrs
-    shared = next((m for m in chip.memories if (m.scope or "").partition(".")[0] == "shared"), None)
+    shared = hierarchy.shared_memory(chip)
     chained = replace(
         chip, memories=tuple(m for m in chip.memories if m.source or not m.scope or m == shared)
     )

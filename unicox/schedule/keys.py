@@ -317,12 +317,14 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
             return "Local", {"name": x.name, "type": x.type}
         case emit.Lane():
             return "Lane", {"local": x.local, "number": x.number, "type": x.type}
+        case emit.Pending():
+            return "Pending", {"pending": True}
         case emit.Constant():
             return "Constant", {"value": x.value, "type": x.type}
         case emit.Operation():
             return "Operation", {"operator": x.operator, "arguments": x.arguments, "type": x.type}
         case emit.Address():
-            return "Address", {"operand": x.operand, "at": x.at}
+            return "Address", {"operand": x.operand, "at": x.at, **_drop_unset(steps=x.steps)}
         case emit.Stride():
             return "Stride", {"operand": x.operand, "axis": x.axis, "type": x.type}
         case emit.Slot():
