@@ -34,7 +34,7 @@ def check_emit(
     unrolling = _Unrolling(written, report)
     unrolling.run(node.steps, values)
     started = len(unrolling.steps)
-    unrolling.run(wait.steps if wait else (), values._replace(is_waiting=True))
+    unrolling.run(wait.steps if wait else (), values._replace(given="pending"))
     if report.failures > failures:
         raise Error
     is_placed = written and (operand := values.operands[written]) and operand.memory  # see `link_bases`

@@ -27,7 +27,8 @@ STEP_FUNCTIONS = (*_BUILT_IN, "asm")
 class Values(NamedTuple):
     """The names that an expression can see. One that is `None` was defined with a mistake.
 
-    `hidden` are the operands of an instruction whose `enter` or `leave` this is.
+    `hidden` are the operands of an instruction whose `enter` or `leave` this is. `given` names the number
+    that this clause gets from the compiler.
     """
 
     operands: Mapping[str, Operand | None]
@@ -36,7 +37,7 @@ class Values(NamedTuple):
     has_c: bool
     hidden: frozenset[str] = frozenset()
     threads: int | None = None
-    is_waiting: bool = False
+    given: str = "inside"
 
     def typed(self, node: syntax.Expr, expected: Vector) -> emit.Value:
         """A value of exactly that type."""
@@ -52,8 +53,8 @@ class Values(NamedTuple):
                 return self._lane(_known(self.locals[name]), node)
             case syntax.Name() | syntax.Negation() | syntax.Binary() if self._is_constant(node):
                 return _constant(self._number(node), expected, node.location)
-            case syntax.Name("pending") if self.is_waiting and self._is_free("pending"):
-                return emit.Pending(0, Vector(DTYPES["i32"]))
+            case syntax.Name(self.given) if self.operands and self._is_free(self.given):
+                return emit.Given(emit.USUALLY_GIVEN[self.given], Vector(DTYPES["i32"]), self.given)
             case syntax.Name() | syntax.Subscripted():
                 return self.part(node)
             case syntax.Negation(inner):
@@ -99,7 +100,7 @@ class Values(NamedTuple):
             raise mistake(message, node.location)
         return emit.Part(operand.name, at, Vector(operand.dtype, lanes // (self.threads or 1)))
 
-    def _place(self, node: syntax.Expr) -> tuple[Operand, tuple[int, ...]]:
+    def _place(self, node: syntax.Expr, scope: Scope | None = None) -> tuple[Operand, tuple[int, ...]]:
         if not isinstance(node, syntax.Name | syntax.Subscripted):
             raise mistake("expected an operand", node.location)
         name, subscripts = (node.text, ()) if isinstance(node, syntax.Name) else (node.name, node.subscripts)
@@ -117,7 +118,7 @@ class Values(NamedTuple):
             raise mistake(f"`{name}` has {axes}, but here it has {found}", node.location)
         if operand.encoding and subscripts:
             raise _opaque(operand, node.location)
-        at = tuple(map(self.scope.integer, subscripts))
+        at = tuple(map((scope or self.scope).integer, subscripts))
         for index, extent, subscript in zip(at, operand.shape, subscripts, strict=False):
             if not 0 <= index < extent:
                 message = f"subscript {index} is outside `{name}`, whose extent here is {extent}"
@@ -133,7 +134,7 @@ class Values(NamedTuple):
         scopes = [self.scope]
         if self.threads and self._is_free("thread"):
             scopes = [self.scope.binding({"thread": number}) for number in range(self.threads)]
-        places = [self._replace(scope=scope)._place(argument) for scope in scopes]
+        places = [self._place(argument, scope) for scope in scopes]
         operand, positions = places[0][0], [at for _, at in places]
         for at in positions:
             _require_whole_bytes(operand, at, argument.location)

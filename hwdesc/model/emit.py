@@ -60,8 +60,16 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Pending(Constant):
-    """`pending`: how many later batches of calls a `wait` may leave in flight. 0 is always right."""
+class Given(Constant):
+    """A number that a GPU's kernel may choose. Anywhere else it has this `value`, as in `USUALLY_GIVEN`."""
+
+    name: str
+
+
+USUALLY_GIVEN = {
+    "pending": 0,  # how many later batches of calls a `wait` may leave in flight
+    "inside": 1,  # or 0, for a copy to read nothing and write zeros
+}
 
 
 @dataclass(frozen=True)

@@ -52,17 +52,19 @@ def runtime():
         Path(folder.name, name).touch()
     shutil.copy(SHIM / "shim.h", folder.name)
     call("g++", *FLAGS, *SANITIZERS, "-x", "c++-header", f"{folder.name}/shim.h")
-    call(
-        "g++",
-        *FLAGS,
-        "-O2",
-        "-D__SANITIZE_ADDRESS__",
-        "-c",
-        SHIM / "runtime.cpp",
-        "-o",
-        f"{folder.name}/runtime.o",
-    )
+    parts = "-include", SHIM / "ptx.cpp", SHIM / "runtime.cpp"
+    call("g++", *FLAGS, "-O1", "-D__SANITIZE_ADDRESS__", "-c", *parts, "-o", f"{folder.name}/runtime.o")
     return folder
+
+
+def without_asm(source):
+    """The source with a call of the shim for each statement of inline PTX."""
+
+    def convert(statement):
+        operands = re.sub(r'"[=+]?\w"', "", ", ".join(filter(None, statement.group(2, 3))))
+        return f"emulation::run_ptx({statement[1]}, {{{operands}}});"
+
+    return re.sub(r'asm volatile\(("(?:[^"\\]|\\.)*") : (.*) : (.*) : (?:"memory")?\);', convert, source)
 
 
 def assert_exact(code, seed=0, edit=lambda source: source):
@@ -128,7 +130,7 @@ def run(source, contents, output, shared):
         paths = [Path(folder, str(number)) for number in range(len(contents))]
         for path, data in zip(paths, contents, strict=True):
             path.write_bytes(data)
-        Path(folder, "kernel.cpp").write_text(source)
+        Path(folder, "kernel.cpp").write_text(without_asm(source))
         included = "-I", built, "-include", f"{built}/shim.h"
         call(
             "g++",

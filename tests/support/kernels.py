@@ -44,7 +44,7 @@ def random_candidates(workload, chip, draw, count, instr=None):
 def gpu_choice(workload, chip, instr=None):
     """The analytical model's schedule, or `None` for a thread for each result."""
     space = gpu.space(workload, hwdesc.load(chip), 1, instr)
-    best = gpu.shortlist(space, AnalyticalModel(space.figures, space.instrs))[0]
+    best = gpu.shortlist(space, AnalyticalModel(space.figures, space.instrs), quick=True)[0]
     return best.candidate if best.instr else None
 
 

@@ -70,7 +70,8 @@ def _time_blocks(nest: Nest, figures: Figures, instrs: Mapping[str, Instr]) -> t
     resident = max(resident, 1)  # a summary may be of another GPU's kernel
     demands = _demands(nest, figures, instrs, resident)
     busy, bound = _overlap(demands), max(demands, key=demands.__getitem__)
-    if resident * busy < main.latency:
+    latency, drained = main.latency / launch.ahead, 0 if launch.is_overlapped else _DRAINED * busy
+    if resident * busy < latency:
         bound = "latency"
     result, steps = nest.accesses[-1], nest.runs[-2]
     sent = result.tile_bytes if result.tile_bytes > result.element_bytes else SECTOR
@@ -79,7 +80,7 @@ def _time_blocks(nest: Nest, figures: Figures, instrs: Mapping[str, Instr]) -> t
 
     def wave(blocks: int) -> float:
         """Blocks that share a core hide each other's barriers, and the latency of their fetches."""
-        step = max(blocks * busy, main.latency) + (_BARRIER + _DRAINED * busy) / blocks
+        step = max(blocks * busy, latency) + (_BARRIER + drained) / blocks
         return steps * step + blocks * written + ends / blocks
 
     cycles = own // resident * wave(resident) + (wave(own % resident) if own % resident else 0)

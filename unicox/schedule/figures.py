@@ -213,7 +213,7 @@ def _gpu_figures(chip: Chip) -> Figures:
     options = targets.to_tvm(chip.target).attrs
     shared = hierarchy.shared_memory(chip)
     chained = replace(
-        chip, memories=tuple(m for m in chip.memories if m.source or not m.scope or m == shared)
+        chip, memories=tuple(m for m in chip.memories if m.source or not m.scope or (m == shared and m.size))
     )
     *caches, main = (level for level in hierarchy.levels(chained) if level != shared)
     file = next((memory for memory in chip.memories if memory.width and not memory.scope), None)

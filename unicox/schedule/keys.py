@@ -317,8 +317,8 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
             return "Local", {"name": x.name, "type": x.type}
         case emit.Lane():
             return "Lane", {"local": x.local, "number": x.number, "type": x.type}
-        case emit.Pending():
-            return "Pending", {"pending": True}
+        case emit.Given():
+            return "Given", {"name": x.name}
         case emit.Constant():
             return "Constant", {"value": x.value, "type": x.type}
         case emit.Operation():

@@ -57,22 +57,30 @@ def _nest_blocks(schedule: Schedule) -> Nest:
         Compute("compute", len(loops) - 1, written.bytes, schedule.calls, 1, product.instr.name),
         Access("store", 0, vector, block / vector, size, vector, 0, touched),
     )
+    ahead = schedule.ahead if all(schedule.copies) else 1
+    taken = schedule.threads, schedule.shared, schedule.registers
     return Nest(
-        loops, behaviours, Launch(schedule.threads, schedule.shared, schedule.registers, schedule.tiles[0])
+        loops, behaviours, Launch(*taken, schedule.bands, ahead, schedule.is_doubled or schedule.lag > 0)
     )
 
 
 def _feed(schedule: Schedule, side: int, depth: int) -> Iterator[Behaviour]:
-    """In each step a factor's panel is fetched, written to shared memory, and reread there tile by tile."""
+    """In each step a factor's panel is fetched, written to shared memory, and reread there tile by tile.
+
+    An asynchronous copy needs no store. A call that takes a tile's address reads all of it again.
+    """
     factor, is_packed = schedule.product.factors[side], schedule.packed[side]
     size, tile = factor.operand.dtype.bytes, factor.operand.bytes
-    row, piece = schedule.step * size, schedule.lanes(side) * size
-    panel = schedule.block[side] * row
-    stretch = piece if not is_packed and schedule.product.is_scattered(factor) else min(row, LINE)
+    row, piece = schedule.panels[side].columns * size, schedule.lanes(side) * size
+    panel = schedule.panels[side].rows * row
+    is_scattered = not (is_packed or factor.is_turned) and schedule.product.is_scattered(factor)
+    stretch = piece if is_scattered else min(row, LINE)
     fetched = factor.tensor.bytes, *[panel * schedule.steps] * depth, 0
-    held = *[panel * schedule.stages] * (depth + 1), 0
+    held = *[panel * min(schedule.stages, schedule.steps)] * (depth + 1), 0
     fetches, each = schedule.turns(side) * schedule.threads, _PACKED_FETCH if is_packed else _GATHERED_FETCH
     yield Access("load", depth, piece, panel / piece, size, stretch, row, fetched, prefetched=True)
-    yield Compute("compute", depth, piece, fetches, each)
-    yield Access("store", depth, piece, panel / piece, size, row, 0, held, reread=True)
-    yield Access("load", depth, tile, schedule.calls * schedule.tiles[side], size, row, 0, held, reread=True)
+    yield Compute("compute", depth, piece, fetches, each - bool(schedule.copies[side]))
+    if not schedule.copies[side]:
+        yield Access("store", depth, piece, panel / piece, size, row, 0, held, reread=True)
+    reads = prod(schedule.tiles) if factor.dense_width else schedule.tiles[side]
+    yield Access("load", depth, tile, schedule.calls * reads, size, row, 0, held, reread=True)

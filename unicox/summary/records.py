@@ -83,13 +83,16 @@ Behaviour = Access | Compute | Transfer
 class Launch(msgspec.Struct, frozen=True, array_like=True):
     """What a block takes on a GPU: `threads`, bytes of `shared` memory, and `registers` for each thread.
 
-    Its results leave through shared memory in so many `bands`.
+    Its results leave through shared memory in so many `bands`. Its fetches run so many steps `ahead`. It
+    `is_overlapped` if calls are under way during each step's barrier.
     """
 
     threads: int
     shared: int
     registers: int
     bands: int
+    ahead: int = 1
+    is_overlapped: bool = False
 
 
 class Nest(msgspec.Struct, frozen=True, array_like=True):

@@ -58,26 +58,42 @@ def compile_and_search(candidate: Candidate, chip: Chip) -> None:
 
 
 def shortlist(space: Space, model: Model, quick: bool = False) -> list[Ranked[Candidate]]:
-    """Best first. Any model but the analytical one sees the most promising product of each instruction."""
-    products = sorted(space.products, key=lambda one: (_time_calls(one, space), not one.writes_along_columns))
+    """Best first. Any model but the analytical one sees the most promising product of each instruction.
+
+    An instruction with a `wait` leads only where there is no other. It has to win by a measurement.
+    """
+    products = sorted(space.products, key=lambda one: _order(one, space))
     if isinstance(model, AnalyticalModel):
-        return _challenge(products, space, model)
-    firsts = {product.instr.name: product for product in reversed(products)}
-    schedules = [schedule for product in reversed(firsts.values()) for schedule in space.schedules(product)]
-    return rank([*_offer_loops(space, products[:1]), *schedules], summarize, model)
+        ranked = _challenge(products, space, model, quick)
+    else:
+        firsts = {product.instr.name: product for product in reversed(products)}
+        schedules = [one for product in reversed(firsts.values()) for one in space.schedules(product)]
+        ranked = rank([*_offer_loops(space, products[:1]), *schedules], summarize, model)
+    at = next(
+        (at for at, one in enumerate(ranked) if not (one.candidate.instr and one.candidate.instr.wait)), 0
+    )
+    return [ranked.pop(at), *ranked]
 
 
-def _challenge(products: list[Product], space: Space, model: AnalyticalModel) -> list[Ranked[Candidate]]:
+def _order(product: Product, space: Space) -> tuple[object, ...]:
+    """The first keeps the lead in a near tie, so products whose loads we schedule ourselves come early."""
+    kind = bool(product.instr.wait), not product.can_double
+    return kind, _time_calls(product, space), product.match.binding.shifts, not product.writes_along_columns
+
+
+def _challenge(
+    products: list[Product], space: Space, model: AnalyticalModel, quick: bool
+) -> list[Ranked[Candidate]]:
     """Each product in turn takes the lead if it wins clearly, unless its calls alone take too long."""
     ranked: list[Ranked[Candidate]] = []
-    leaders, served, bar = [], set(), inf
+    leaders, served, bar = list[Product](), set(), inf
     for product in products:
-        if _time_calls(product, space) >= bar:
-            break
+        if _time_calls(product, space) >= bar or (quick and leaders and product.instr.wait):
+            continue
         if product.writes_along_columns or product.instr.name not in served:
             served.add(product.instr.name)
-            own = _rank_hopeful(list(space.schedules(product)), model)
-            if (best := own[0].cost) < bar:
+            own = _rank_hopeful(list(space.schedules(product)), model, bar if quick else inf)
+            if own and (best := own[0].cost) < bar:
                 leaders, ranked = [product], [*own, *ranked]
                 bar = min(best * _CLEARLY, best - _NEGLIGIBLE / space.figures.clock)
             else:
@@ -86,17 +102,21 @@ def _challenge(products: list[Product], space: Space, model: AnalyticalModel) ->
     return [*ranked, *loops] if ranked and loops and ranked[0].cost < loops[0].cost else [*loops, *ranked]
 
 
-def _rank_hopeful(schedules: list[Schedule], model: AnalyticalModel) -> list[Ranked[Schedule]]:
-    """Drops each schedule whose steps and launches alone take longer than the best of a few."""
+def _rank_hopeful(
+    schedules: list[Schedule], model: AnalyticalModel, seconds: float
+) -> list[Ranked[Schedule]]:
+    """Drops each schedule whose steps and launches alone take longer than that, or than the best of a few."""
     figures = model.figures
     rate, latency = figures.issue(schedules[0].instr).rate, figures.levels[-1].latency
 
     def floor(one: Schedule) -> float:
         calls = ceil_div(one.blocks, figures.cores) * prod(one.tiles) * one.calls
-        return one.steps * max(calls / rate, latency) + LAUNCH * (one.splits > 1)
+        return one.steps * max(calls / rate, latency / one.ahead) + 2 * latency + LAUNCH * (one.splits > 1)
 
-    bar = min(model.estimate(summarize(one)).cycles for one in nsmallest(_PROBES, schedules, key=floor))
-    return rank([one for one in schedules if floor(one) <= bar], summarize, model)
+    floors = [(least, one) for one in schedules if (least := floor(one)) <= seconds * figures.clock]
+    probes = nsmallest(_PROBES, floors, key=lambda pair: pair[0])
+    bar = min((model.estimate(summarize(one)).cycles for _, one in probes), default=inf)
+    return rank([one for least, one in floors if least <= bar], summarize, model)
 
 
 def _offer_loops(space: Space, leaders: list[Product]) -> list[Candidate]:

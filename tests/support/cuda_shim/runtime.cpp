@@ -12,7 +12,7 @@
 
 #include "shim.h"
 
-extern "C" int kernel(void **arrays);  // prepares and runs
+extern "C" [[gnu::weak]] int kernel(void **arrays);  // prepares and runs
 
 constexpr size_t STACK = 128 << 10, UNASKED_SHARED = 48 << 10;
 constexpr unsigned WARP = 32, WAVE = 64, MOST_THREADS = 1024;
@@ -35,7 +35,7 @@ struct Thread {
 char *stacks = (char *)malloc(MOST_THREADS * STACK);
 ucontext_t scheduler;
 bool backwards;
-size_t capacity;
+size_t capacity = sizeof shared_ptr;
 std::map<const void *, size_t> granted;
 struct { const void *kernel; void (*call)(const void *, void **); void **arguments; } running;
 
@@ -45,7 +45,9 @@ void wait(State state) {
 }
 
 void start() {
+  emulation::start_thread();
   running.call(running.kernel, running.arguments);
+  emulation::finish_thread();
   threads[threadIdx.x].state = DONE;
 }
 
@@ -74,7 +76,19 @@ template <class T> void add_products(T *sums, const T *a, const T *b, int m, int
 }
 }  // namespace
 
-void __syncthreads() { wait(AT_BARRIER); }
+void __syncthreads() {
+  wait(AT_BARRIER);
+  emulation::pass_barrier();
+}
+
+// A thread may be one exchange ahead of another, so two take turns.
+const emulation::Words *emulation::exchange(const Words &own) {
+  static Words given[2][MOST_THREADS];
+  int turn = threads[threadIdx.x].turn ^= 1;
+  memcpy(given[turn][threadIdx.x], own, sizeof own);
+  wait(IN_WAVE);
+  return given[turn] + threadIdx.x / WARP * WARP;
+}
 
 int grant(const void *kernel, size_t shared) {
   granted[kernel] = shared;
@@ -138,7 +152,8 @@ int emulation::launch(const void *kernel, void (*call)(const void *, void **), v
   return cudaSuccess;
 }
 
-int main(int count, char **arguments) {
+// A program may bring its own.
+[[gnu::weak]] int main(int count, char **arguments) {
   capacity = atol(arguments[1]);
   for (bool order : {false, true}) {
     backwards = order;

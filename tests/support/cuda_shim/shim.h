@@ -1,12 +1,17 @@
-// As much of CUDA as the generated source uses, for a host compiler. runtime.cpp has the threads.
+// As much of CUDA as the generated source uses, for a host compiler. runtime.cpp has the threads, and
+// ptx.cpp the instructions of inline assembly.
 //
-// A fragment is opaque, so a warp's first thread holds all of it. The others only prove that they made the
+// A fragment of WMMA is opaque, so a warp's first thread holds all of it. The others only prove that they made the
 // same calls. Whatever a GPU would refuse or leave undefined ends the program.
+#ifndef CUDA_SHIM
+#define CUDA_SHIM
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
+#include <initializer_list>
 #include <type_traits>
 #include <utility>
 
@@ -108,6 +113,45 @@ int cudaLaunchKernel(void (*kernel)(Arrays...), unsigned blocks, unsigned thread
   return emulation::launch((const void *)kernel, call, arguments, blocks, threads, shared);
 }
 
+// What a host program uses. Memory is the host's own. The device says what it is, and no time is real.
+
+enum cudaMemcpyKind { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
+using cudaError_t = int;
+using cudaEvent_t = void *;
+struct cudaDeviceProp { char name[256] = "emulation"; int major = 0, minor = 0, multiProcessorCount = 0; };
+inline int cudaGetDeviceProperties(cudaDeviceProp *, int) { return cudaSuccess; }
+inline const char *cudaGetErrorString(int) { return "an error of the emulation"; }
+inline int cudaMalloc(void **at, size_t size) { return posix_memalign(at, 256, size); }
+inline int cudaMemset(void *at, int byte, size_t size) { return !memset(at, byte, size); }
+inline int cudaMemcpy(void *to, const void *from, size_t size, cudaMemcpyKind) { return !memcpy(to, from, size); }
+inline int cudaDeviceSynchronize() { return cudaSuccess; }
+inline int cudaEventCreate(cudaEvent_t *) { return cudaSuccess; }
+inline int cudaEventRecord(cudaEvent_t) { return cudaSuccess; }
+inline int cudaEventSynchronize(cudaEvent_t) { return cudaSuccess; }
+inline int cudaEventElapsedTime(float *milliseconds, cudaEvent_t, cudaEvent_t) { return !(*milliseconds = 1000); }
+
+// Inline PTX. `cuda_emulation.py` turns each `asm` statement into a call of `run_ptx`.
+
+extern "C" { extern unsigned char shared_ptr[]; }
+inline size_t __cvta_generic_to_shared(const void *at) { return (const unsigned char *)at - shared_ptr; }
+
+namespace emulation {
+struct Register {
+  void *at;
+  size_t bytes;
+  template <class T> Register(const T &value) : at((void *)&value), bytes(sizeof value) {}
+};
+void run_ptx(const char *text, std::initializer_list<Register> operands);
+
+// Gives this thread's words to its warp, waits for the others', and returns those of each lane.
+constexpr int SHARED_WORDS = 8;
+using Words = uint32_t[SHARED_WORDS];
+const Words *exchange(const Words &own);
+void start_thread();
+void pass_barrier();
+void finish_thread();
+}  // namespace emulation
+
 // WMMA
 
 namespace nvcuda::wmma {
@@ -181,3 +225,4 @@ template <class Four> int wave_gives(int side, int depth, Four a, Four b) {
 }
 
 template <class T> T wave_adds(T sum) { return sum + T(emulation::take_from_wave()); }
+#endif

@@ -51,7 +51,7 @@ def test_a_gpus_kernel(golden):
     chip = hwdesc.load("a100")
     workload = matmul(64, 64, 128, "i8")
     chosen = gpu_choice(workload, chip, "wmma_16x16x16_i8")
-    fixed = replace(chosen, groups=(2, 1), tiles=(1, 2), step=64, packed=(False, True), splits=1)
+    fixed = replace(chosen, groups=(2, 1), tiles=(1, 2), step=64, packed=(False, True), splits=1, stages=2)
     made = program.rewrite(workload, fixed)
     module = gpu_lowering.lower(
         "kernel", made.steps, made.tensors, chip.target, "shared.dyn", lambda body: body

@@ -1,7 +1,8 @@
-"""Kernels for GPUs: chosen by a cost model and compiled, but never run here.
+"""Kernels for GPUs.
 
-`products` sees an operation as a matrix product, and `space` lists each `schedule` of that. `program`
-lists the launches, whose TIR comes from `feeds`, `blocks`, `tiles`, `results` and `statements`.
-`cuda` and `rocm` make code of them, which `build` holds for a `Kernel`, and `probes` tells whether that has
-the instruction.
+`products` sees an operation as a matrix product, with the `moves` that can serve it, and `space` lists each
+`schedule` of that, with its `panels`. `program` lists the launches: `statements`, and the product's `blocks`.
+In those a `pipeline` takes the `feeds` to the `groups` of threads, which hold `tiles`, and `results` takes
+the sums out. `emitting` and `inline_ptx` write the calls. `cuda` and `rocm` make code of it all, which
+`build` holds for a `Kernel`, and `probes` tells whether that has the instruction.
 """

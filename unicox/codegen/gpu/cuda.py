@@ -20,7 +20,7 @@ from hwdesc.model import Target, Tensor
 from hwdesc.tir import Expr, Stmt, is_saturating_cast, nodes
 from unicox.codegen import tvm_private
 from unicox.codegen.export import make_identifiers
-from unicox.codegen.gpu import hosting, lowering
+from unicox.codegen.gpu import hosting, inline_ptx, lowering
 from unicox.codegen.gpu.launches import Launch
 from unicox.runtime.program import Program
 
@@ -30,7 +30,7 @@ LINKS = True
 _FLAGS = {
     ".o": ["-c", "-Xcompiler=-fPIC"],
     ".so": ["-shared", "-Xcompiler=-fPIC"],
-    ".ptx": ["-cubin", "-keep"],
+    ".ptx": ["-fatbin", "-keep"],
 }
 _LINES_QUOTED = 12
 _OF_LLVM = {"llvm.rint": "rint", "llvm.maxnum": "fmax", "llvm.minnum": "fmin"}
@@ -66,8 +66,11 @@ def header(name: str, program: Program, target: Target, uses: str) -> str:
 
 
 def _kernels(name: str, kernels: Sequence[Launch], tensors: Mapping[str, Tensor], target: Target) -> str:
-    module = lowering.lower(name, kernels, tensors, target, "shared.dyn", _mend)
     sources: list[str] = []
+    functions: dict[str, str] = {}
+    module = lowering.lower(
+        name, kernels, tensors, target, "shared.dyn", lambda body: _mend(inline_ptx.extract(body, functions))
+    )
 
     def keep(source: str, _: object) -> str:
         sources.append(str(source))
@@ -79,8 +82,10 @@ def _kernels(name: str, kernels: Sequence[Launch], tensors: Mapping[str, Tensor]
         tvm.target.codegen.build_module(module, targets.to_tvm(target))
     # TVM's helpers would clash between two kernels of a program, and only its device code gets these headers.
     source = re.sub(r"^(__host__ )?__device__ (?!.*inline)", r"inline \g<0>", sources[0], flags=re.MULTILINE)
-    includes = "#include <cuda_runtime.h>\n" + "#include <cuda_fp16.h>\n" * ("cuda_fp16.h" in source)
-    return includes + _HELPERS + source
+    includes = "#include <cuda_runtime.h>\n#include <stdint.h>\n" + "#include <cuda_fp16.h>\n" * (
+        "cuda_fp16.h" in source
+    )
+    return includes + _HELPERS + "".join(functions.values()) + source
 
 
 def _mend(body: Stmt) -> Stmt:
@@ -144,6 +149,13 @@ def _is_hiding(bit_cast: Expr) -> bool:
     return str(bit_cast.ty.dtype) in (str(bit_cast.args[0].ty.dtype), "int128")
 
 
+def format_architecture(target: Target) -> str:
+    """The option for nvcc. With `-arch` it would also compile for `sm_90`, which lacks what `sm_90a` has."""
+    real = _architecture(target)
+    virtual = real.replace("sm_", "compute_")
+    return f"--generate-code=arch={virtual},code=[{real},{virtual}]"
+
+
 def _architecture(target: Target) -> str:
     return str(targets.to_tvm(target).attrs["arch"])
 
@@ -156,7 +168,7 @@ def _nvcc(source: str, target: Target, suffix: str) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "kernel.cu").write_text(source)
         output = [] if suffix == ".ptx" else ["-o", f"kernel{suffix}"]
-        command = ["nvcc", f"-arch={_architecture(target)}", "-w", *_FLAGS[suffix], *output, "kernel.cu"]
+        command = ["nvcc", format_architecture(target), "-w", *_FLAGS[suffix], *output, "kernel.cu"]
         done = subprocess.run(
             command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
         )

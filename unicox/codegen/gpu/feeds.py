@@ -1,12 +1,14 @@
-"""Moves a factor from main memory to its panel, through registers and perhaps a packed copy.
+"""Moves a factor from main memory to its panel, perhaps by way of a packed copy.
 
-Borders, padding, widening and shifts are all applied on the way, so a panel is a plain matrix.
+Borders, padding, widening and shifts are all applied on the way, so a panel is a plain matrix. Where no value
+changes, an asynchronous copy can take the place of the registers, and only borders and padding are stored.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 from tvm import tirx
@@ -14,14 +16,43 @@ from tvm import tirx
 from hwdesc import tir
 from hwdesc.detector import Dimension, Match
 from hwdesc.model import DTYPES, Tensor, ceil_div
-from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
+from hwdesc.tir import Buffer, Expr, Index, Stmt, Tile, nodes
 from unicox.codegen.cpu import addressing
-from unicox.codegen.gpu import launches, products
+from unicox.codegen.gpu import emitting, launches, moves, products
 from unicox.codegen.gpu.launches import THREADS, Launch, Thread
 from unicox.codegen.gpu.machine import WORD
+from unicox.codegen.gpu.panels import PERIOD
 from unicox.codegen.gpu.products import Factor
 from unicox.codegen.gpu.schedule import Schedule
 from unicox.schedule.layout import first_offset
+
+
+class Origin(NamedTuple):
+    """Where a block starts: its batch, the first row of each factor, and its first step."""
+
+    batch: Index
+    rows: Sequence[Index]
+    step: Index
+
+
+class _Turn(NamedTuple):
+    """A thread's vector of a panel. It lies so many `skipped` lines after the thread's `first`."""
+
+    number: Index
+    first: Index
+    skipped: Index
+    vector: Index
+
+    @property
+    def line(self) -> Index:
+        return self.first + self.skipped
+
+
+class _Source(NamedTuple):
+    """A vector lies at `offset` if all `guards` hold. Else it is the number of the first that fails."""
+
+    offset: Index
+    guards: list[tuple[Expr | bool, float]]
 
 
 @dataclass(frozen=True)
@@ -82,59 +113,115 @@ class Feed:
         blocks = ceil_div(prod(extents), THREADS)
         return Launch("pack", (factor.tensor.name,), (self.source.name,), blocks, THREADS, 0, body)
 
-    def fetch(self, thread: Thread, held: Buffer, batch: Index, first_row: Index, step: Index) -> Stmt:
-        """Load a thread's share of one step into registers. Rows past the end repeat the last."""
+    def fetch(self, thread: Thread, held: Buffer, origin: Origin, step: Index) -> Stmt:
+        """Load a thread's share of one step into registers."""
         prelude: list[Stmt] = []
         source = thread.arrays[self.source.name]
         array = launches.view(source, self.piece, prelude) if self.lanes > 1 else None
-        rows, across = self.factor.rows.extent, self.schedule.step // self.lanes
-        overhangs = rows % self.schedule.block[self.side] != 0
 
-        def take(turn: Index, row: Index, vector: Index) -> Stmt:
+        def take(turn: _Turn) -> Stmt:
             steps: list[Stmt] = []
-            row = nodes.least(first_row + row, rows - 1) if overhangs else first_row + row
-            row, vector = nodes.let("row", row, steps), nodes.let("vector", step * across + vector, steps)
+            row, position = self._find_point(origin, step, turn, steps)
             if array is None:
-                value = self._element(source, batch, row, vector)
-            elif self.schedule.packed[self.side]:
-                batches, _, depth = self.source.shape
-                line = (batches > 1) * rows * batch + row
-                value = launches.load(array, line * (depth // self.lanes) + vector)
+                value = self._element(source, origin.batch, row, position)
             else:
-                value = self._words(array, batch, row, vector)
-            return nodes.sequence([*steps, launches.store(held, turn, value)])
+                offset, guards = self._find_source(origin.batch, row, position)
+                value = self._guard(launches.load(array, offset), guards)
+            return nodes.sequence([*steps, launches.store(held, turn.number, value)])
 
         return nodes.sequence([*prelude, self._each_turn(thread, take)])
 
     def commit(self, thread: Thread, held: Buffer, stage: Index) -> Stmt:
         """Store what `fetch` loaded into the panel of one pipeline stage."""
         prelude: list[Stmt] = []
-        panel, lanes = self.schedule.panels[self.side], self.lanes
         target = launches.view(thread.shared, self.piece, prelude)
-        start = self.schedule.start(self.side, stage, lanes)
 
-        def put(turn: Index, row: Index, vector: Index) -> Stmt:
-            slab, within = addressing.split(vector, [panel.columns // panel.width, panel.width // lanes])
-            at = slab * (panel.slab // lanes) + row * (panel.pitch // lanes) + within
-            return launches.store(target, start + at, self._apply_shift(held, turn))
+        def put(turn: _Turn) -> Stmt:
+            return launches.store(
+                target, sum(self._find_place(stage, turn)), self._apply_shift(held, turn.number)
+            )
 
         return nodes.sequence([*prelude, self._each_turn(thread, put)])
 
-    def _each_turn(self, thread: Thread, body: Callable[[Index, Index, Index], Stmt]) -> Stmt:
-        """Run `body(turn, row, vector)` over a panel. Neighbouring threads take neighbouring vectors."""
-        rows, threads = self.schedule.block[self.side], self.schedule.threads
-        across, turns = self.schedule.step // self.lanes, self.schedule.turns(self.side)
+    def copy(self, thread: Thread, origin: Origin, step: Index, stage: Index, turns: range) -> Stmt:
+        """Start some of a thread's asynchronous copies of one step. What lies outside is stored at once."""
+        prelude: list[Stmt] = []
+        instr = self.schedule.copies[self.side]
+        assert instr
+        array = launches.view(thread.arrays[self.source.name], self.piece, prelude)
+        shared = launches.view(thread.shared, self.piece, prelude)
 
-        def turn(number: Index) -> Stmt:
+        def locate(turn: _Turn, steps: list[Stmt]) -> _Source:
+            return self._find_source(origin.batch, *self._find_point(origin, step, turn, steps))
+
+        def start(turn: _Turn) -> Stmt:
+            """Where the turns lie at constant distances from one pointer, nvcc computes only that."""
+            steps: list[Stmt] = []
+            (offset, guards), source = locate(turn, steps), array
+            if self.schedule.has_even_rows(self.side):
+                source = launches.view_from(array, locate(turn._replace(skipped=0), steps).offset, steps)
+                offset = turn.skipped * (
+                    self._find_source(0, 1, 0).offset - self._find_source(0, 0, 0).offset
+                )
+            first, place = self._find_place(stage, turn)
+            target = launches.view_from(shared, first, steps)
+            tiles = {
+                instr.written.name: _Piece(target, place, (1,)),
+                instr.inputs[0].name: _Piece(source, offset, (1,)),
+            }
+            inside, copied = nodes.both(holds for holds, _ in guards), emitting.call(instr, tiles)
+            if guards and moves.can_fill_zeros(instr) and all(_is_zero(number) for _, number in guards):
+                return nodes.sequence([*steps, emitting.call(instr, tiles, inside=_count(inside))])
+
+            def fill() -> Stmt:
+                return launches.store(target, place, self._guard(self._splat(guards[-1][1]), guards[:-1]))
+
+            return nodes.sequence([*steps, nodes.branch(inside, lambda: copied, fill)])
+
+        return nodes.sequence([*prelude, self._each_turn(thread, start, turns)])
+
+    def _each_turn(self, thread: Thread, body: Callable[[_Turn], Stmt], some: range | None = None) -> Stmt:
+        """Run `body` over a panel. Neighbouring threads take neighbouring vectors."""
+        panel, threads = self.schedule.panels[self.side], self.schedule.threads
+        across, turns = panel.columns // self.lanes, self.schedule.turns(self.side)
+        some = range(turns) if some is None else some
+
+        def run(number: Index) -> Stmt:
+            number += some.start
             if threads % across:
-                row, vector = addressing.split(number * threads + thread.number, [rows * threads, across])
+                line, vector = addressing.split(number * threads + thread.number, [turns * threads, across])
+                turn = _Turn(number, line, 0, vector)
             else:  # a thread keeps its column, so all its turns share their index arithmetic
-                row, vector = addressing.split(thread.number, [threads, across])
-                row += number * (threads // across)
+                line, vector = launches.split_threads(thread.number, [threads // across, across])
+                turn = _Turn(number, line, number * (threads // across), vector)
             reach = ceil_div(turns * threads, across)
-            return launches.when(launches.below(row, rows, reach), body(number, row, vector))
+            return launches.when(launches.below(turn.line, panel.rows, reach), body(turn))
 
-        return launches.loop("turn", turns, turn, unrolled=True)
+        return launches.loop("turn", len(some), run, unrolled=True)
+
+    def _find_place(self, stage: Index, turn: _Turn) -> tuple[Index, Index]:
+        """Where a vector of the panel lies in shared memory, as a sum whose second term is a constant."""
+        schedule, panel, lanes = self.schedule, self.schedule.panels[self.side], self.lanes
+        slab, within = addressing.split(turn.vector, [panel.columns // panel.width, panel.width // lanes])
+        repeats = schedule.threads % (PERIOD * panel.columns // lanes) == 0
+        within = panel.twist(turn.first if repeats else turn.line, within, lanes)
+        at = slab * (panel.slab // lanes) + turn.first * (panel.pitch // lanes) + within
+        return schedule.start(self.side, stage, lanes) + at, turn.skipped * (panel.pitch // lanes)
+
+    def _find_point(
+        self, origin: Origin, step: Index, turn: _Turn, prelude: list[Stmt]
+    ) -> tuple[Index, Index]:
+        """The row and the depth's position, one of them in vectors. Rows past the end repeat the last."""
+        schedule, first, rows = self.schedule, origin.rows[self.side], self.factor.rows.extent
+        overhangs = rows % schedule.block[self.side] != 0
+        if schedule.is_turned(self.side):
+            row = addressing.split(first, [rows, self.lanes])[0] + turn.vector
+            rows, position = rows // self.lanes, (origin.step + step) * schedule.step + turn.line
+        else:
+            row = first + turn.line
+            position = (origin.step + step) * (schedule.step // self.lanes) + turn.vector
+        row = nodes.least(row, rows - 1) if overhangs else row
+        return nodes.let("row", row, prelude), nodes.let("vector", position, prelude)
 
     def _element(self, array: Buffer, batch: Index, row: Index, position: Index) -> Expr:
         """One value of the operand. Padding without a fill repeats the last value."""
@@ -154,27 +241,33 @@ class Feed:
             return value
         return addressing.either(inside, value, tir.constant(self._fill, dtype))
 
-    def _words(self, array: Buffer, batch: Index, row: Index, vector: Index) -> Expr:
-        """A vector as it lies in the user's array. `commit` applies its shift, once the load has arrived."""
+    def _find_source(self, batch: Index, row: Index, position: Index) -> _Source:
+        """A vector as it lies in its array. `commit` applies its shift, once the load has arrived."""
         factor, product, lanes = self.factor, self.schedule.product, self.lanes
-        tensor, access, depth = factor.tensor, factor.access, product.depth
-        extents = self.match.workload.operation.extents
-        outer = len(depth.axes) - products.count_contiguous(tensor, access, depth, extents)
-        last, length = depth.names[-1], prod(extent for _, extent in depth.axes[outer:])
-        vectors = replace(depth, axes=(*depth.axes[:outer], (last, length // lanes)))
+        if self.schedule.packed[self.side]:
+            batches, count, length = self.source.shape
+            return _Source(((batches > 1) * count * batch + row) * (length // lanes) + position, [])
+        tensor, access, extents = factor.tensor, factor.access, self.match.workload.operation.extents
+        along = factor.rows if factor.is_turned else product.depth
+        outer = len(along.axes) - products.count_contiguous(tensor, access, along, extents)
+        last, length = along.names[-1], prod(extent for _, extent in along.axes[outer:])
+        vectors = replace(along, axes=(*along.axes[:outer], (last, length // lanes)))
+        rows, depth = (vectors, product.depth) if factor.is_turned else (factor.rows, vectors)
         steps = {axis: step // lanes for axis, step in tensor.steps(access).items()} | {last: 1}
-        point = _point((product.batch, batch), (factor.rows, row), (vectors, vector))
-        offset = addressing.offset(point, steps) + first_offset(tensor, access) // lanes
-        value = launches.load(array, offset)
+        point = _point((product.batch, batch), (rows, row), (depth, position))
+        guards: list[tuple[Expr | bool, float]] = []
+        if self.schedule.depth != product.depth.extent:
+            assert self._fill is not None
+            guards.append((nodes.at_most(position, depth.extent - 1), self._fill - factor.offset))
         if tensor.overrun(access, extents):
             assert tensor.pad is not None
-            inside = addressing.is_inside(tensor, access, point, extents)
-            value = addressing.either(inside, value, self._splat(tensor.pad))
-        if self.schedule.depth == depth.extent:
-            return value
-        assert self._fill is not None
-        inside = nodes.at_most(vector, vectors.extent - 1)
-        return addressing.either(inside, value, self._splat(self._fill - factor.offset))
+            guards.append((addressing.is_inside(tensor, access, point, extents), tensor.pad))
+        return _Source(addressing.offset(point, steps) + first_offset(tensor, access) // lanes, guards)
+
+    def _guard(self, value: Expr, guards: Sequence[tuple[Expr | bool, float]]) -> Expr:
+        for holds, number in reversed(guards):
+            value = addressing.either(holds, value, self._splat(number))
+        return value
 
     def _apply_shift(self, held: Buffer, turn: Index) -> Expr:
         """A shift by half of a type's range flips the top bit of each element."""
@@ -193,6 +286,22 @@ class Feed:
     def _fill(self) -> float | None:
         fill = self.match.fills.get(self.factor.operand.name)
         return fill.value if fill else None
+
+
+class _Piece(Tile):
+    """One vector of a buffer of vectors, for a copy that takes only its address."""
+
+    def address(self, position: Sequence[Index]) -> Expr:
+        return tirx.address_of(launches.load(self.buffer, self.offset))
+
+
+def _is_zero(number: float) -> bool:
+    """Whether all its bits are."""
+    return number == 0 and not np.signbit(number)
+
+
+def _count(condition: Expr | bool) -> Expr:
+    return launches.index(int(condition)) if isinstance(condition, bool) else condition.astype("int32")
 
 
 def _point(*positions: tuple[Dimension, Index]) -> dict[Dimension, Index]:

@@ -1,12 +1,14 @@
 """A GPU kernel as a record, and shorthand for the TIR in one. Indices have 32 bits here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from math import prod
 
 import tvm
 from tvm import tirx
 
 from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
+from unicox.codegen.cpu import addressing
 from unicox.codegen.gpu.machine import VECTOR
 from unicox.runtime.program import Step
 
@@ -51,6 +53,16 @@ def loop(name: str, extent: int, body: Callable[[Index], Stmt], unrolled: bool =
     return tirx.For(variable, index(0), index(extent), kind, body(variable))
 
 
+def split_threads(number: Index, extents: Sequence[int]) -> list[Index]:
+    """As `addressing.split`. Shifts and masks tell nvcc what it doesn't know: that no part is negative."""
+    if any(extent.bit_count() > 1 for extent in extents):
+        return addressing.split(number, extents)
+    shifts = (prod(extents[axis + 1 :]).bit_length() - 1 for axis in range(len(extents)))
+    return [
+        number >> by & extent - 1 if extent > 1 else 0 for by, extent in zip(shifts, extents, strict=True)
+    ]
+
+
 def when(condition: Expr | bool, body: Stmt) -> Stmt:
     if isinstance(condition, bool):
         return nodes.sequence([body] if condition else [])
@@ -81,6 +93,13 @@ def view(whole: Buffer, dtype: str, prelude: list[Stmt]) -> Buffer:
     size = int(whole.shape[0]) * size_of(str(whole.dtype)) // size_of(dtype)
     seen = buffer(f"{whole.name}_as_{dtype}", dtype, size, whole.scope())
     prelude.append(tirx.DeclBuffer(seen, data=whole.data))
+    return seen
+
+
+def view_from(whole: Buffer, offset: Index, prelude: list[Stmt]) -> Buffer:
+    """The same elements from an offset on."""
+    seen = buffer("rest", str(whole.dtype), int(whole.shape[0]), whole.scope())
+    prelude.append(tirx.DeclBuffer(seen, data=tirx.address_of(load(whole, offset))))
     return seen
 
 

@@ -10,17 +10,22 @@ from functools import cached_property
 from math import gcd, prod
 
 from hwdesc.detector import Binding, Dimension, Match, neutral_fills
-from hwdesc.model import Access, Foreign, Instr, Operand, Placement, Tensor, Workload
+from hwdesc.model import Access, Chip, Foreign, Instr, Operand, Placement, Route, Tensor, Workload
+from unicox.codegen.gpu import moves
 from unicox.codegen.gpu.machine import VECTOR, WORD
 from unicox.schedule import keys, plain
 from unicox.schedule.layout import first_offset
+
+_ANY_PITCH = 1 << 20  # stands for that of a panel, which is not yet known
 
 
 @dataclass(frozen=True)
 class Factor:
     """An input operand and what feeds it. `rows` are the axes along which no other operand varies.
 
-    `lanes` is how many elements of the user's array a thread can take at once, as raw words.
+    `lanes` is how many elements of the user's array a thread can take at once, as raw words. They lie
+    along the depth, or if it `is_turned` along the rows, and only the `turned_loads` can then read its panel.
+    With a `dense_width`, the `emit` takes that much of every row as one compact slab.
     """
 
     operand: Operand
@@ -29,16 +34,33 @@ class Factor:
     offset: int
     rows: Dimension
     lanes: int
+    is_turned: bool
+    loads: tuple[Route, ...]
+    turned_loads: tuple[Route, ...]
+    dense_width: int | None
+    has_borders: bool
+
+    @cached_property
+    def is_even(self) -> bool:
+        return not self.is_turned and self.rows.stride(self.tensor.steps(self.access)) is not None
+
+    @cached_property
+    def can_swizzle(self) -> bool:
+        return all(moves.names_each_vector(route.hops[0]) for route in (*self.loads, *self.turned_loads))
 
 
 @dataclass(frozen=True)
 class Product:
-    """The rows of the second factor are the columns of the result. `depth` is the reduction."""
+    """The rows of the second factor are the columns of the result. `depth` is the reduction.
+
+    `copies` are the asynchronous ones that may fill its panels, by their bytes.
+    """
 
     match: Match
     factors: tuple[Factor, Factor]
     batch: Dimension
     depth: Dimension
+    copies: Mapping[int, Instr]
 
     @property
     def instr(self) -> Instr:
@@ -69,6 +91,14 @@ class Product:
         last = [axis for axis in operation.parallel if operation.extents[axis] > 1][-1:]
         return set(last) <= set(self.factors[1].rows.names)
 
+    @cached_property
+    def can_double(self) -> bool:
+        """Whether the inputs are loaded into plain registers, at any time before their call."""
+        placement, instr = self.match.placement, self.instr
+        if not placement or instr.enter or instr.leave:
+            return False
+        return all(one.memory and moves.is_dealt(placement.memories[one.memory]) for one in instr.inputs)
+
     def is_scattered(self, factor: Factor) -> bool:
         """Whether neighbours along the depth lie apart in the user's array."""
         steps = factor.tensor.steps(factor.access)
@@ -83,17 +113,19 @@ class Product:
         return self.match.tile_strides(operand.name, steps)
 
 
-def unreachable(instr: Instr, placement: Placement | None) -> str | None:
+def unreachable(instr: Instr, placement: Placement | None, chip: Chip) -> str | None:
     """Why no kernel of a GPU can call an instruction, worded to follow its name."""
-    if any(each.sources or each.enter or each.leave for each in (placement.instrs if placement else [instr])):
-        return "has C calls, `enter` or `leave`, which a GPU's kernel can't make"
-    if any(
-        call.kind == "asm" for each in (placement.instrs if placement else [instr]) for call in each.calls
-    ):
-        return "has an `asm`, which only a processor's kernel can hold"
-    everything = placement.instrs if placement else [instr]
-    if any(one.config or one.wait or any(o.alignment for o in one.operands) for one in everything):
-        return "has `config`, `wait` or an `aligned` operand, which only a processor's kernel serves"
+    transfers = placement.instrs[1:] if placement else ()
+    if any(one.sources or one.config for one in (instr, *transfers)):
+        return "has C calls or `config`, which a GPU's kernel can't make"
+    if not all(moves.can_hold(chip, one) for one in (instr, *transfers)):
+        return "has an `asm`, which on a GPU only a `cuda` kernel can hold"
+    if any(operand.alignment for operand in instr.operands) or not all(map(moves.is_plain, transfers)):
+        return (
+            "has an `aligned` operand, or a transfer with more than an `emit`, which no GPU's kernel serves"
+        )
+    if instr.wait and (instr.taken_by_wait or any(operand.memory for operand in instr.inputs)):
+        return "has a `wait`, so on a GPU that may take only `pending`, and its inputs can't be placed"
     if instr.emit and any(operand.dtype.per_byte > 1 for operand in instr.operands):
         return "has operands of less than a byte, which only a processor's kernel packs"
     if placement is None:
@@ -108,7 +140,7 @@ def unreachable(instr: Instr, placement: Placement | None) -> str | None:
     return None
 
 
-def misfit(match: Match) -> str | None:
+def misfit(match: Match, chip: Chip) -> str | None:
     """Why an instruction can't be the tile of a product, worded to follow its name."""
     instr = match.instr
     if len(instr.does.reads) != 2 or instr.does.combiner == "=" or not match.workload.operation.reduction:
@@ -118,10 +150,10 @@ def misfit(match: Match) -> str | None:
             return f"is no tile of a matrix product: `{lane}` must index exactly two operands"
     if instr.threads and (instr.emit is None or instr.written.name in instr.addressed):
         return "has `threads`, so it needs an `emit` that keeps the results in registers"
-    return unreachable(instr, match.placement)
+    return unreachable(instr, match.placement, chip)
 
 
-def list_products(match: Match) -> Iterator[Product]:
+def list_products(match: Match, chip: Chip) -> Iterator[Product]:
     """A match's binding with either input as the columns. The match's own dimensions don't matter."""
     instr, workload, accesses = match.instr, match.workload, match.binding.accesses
     operation = workload.operation
@@ -152,13 +184,37 @@ def list_products(match: Match) -> Iterator[Product]:
         )
         flips_a_bit = not (dtype.is_float or tensor.dtype.is_float) and offset % (1 << dtype.bits - 1) == 0
         is_raw = (tensor.dtype == dtype and not offset) or (tensor.dtype.bits == dtype.bits and flips_a_bit)
-        lanes = vector_lanes(tensor, access, depth, operation.extents, VECTOR // dtype.bytes)
-        as_words = is_raw and has_fills and dtype.bytes <= WORD <= lanes * dtype.bytes
-        return Factor(operand, tensor, access, offset, rows, lanes if as_words else 1)
+
+        def count_lanes(along: Dimension) -> int:
+            lanes = vector_lanes(tensor, access, along, operation.extents, VECTOR // dtype.bytes)
+            return lanes if is_raw and has_fills and dtype.bytes <= WORD <= lanes * dtype.bytes else 1
+
+        def list_loads(down: Dimension, across: Dimension) -> tuple[Route, ...]:
+            strides = match.tile_strides(operand.name, {down: _ANY_PITCH, across: 1})
+            return tuple(route for route in loads if route.view(strides) is not None)
+
+        loads = moves.list_loads(operand, match.placement, chip)
+        straight, turned = list_loads(rows, depth), list_loads(depth, rows)
+        is_turned = bool(turned) and count_lanes(depth) == 1 < count_lanes(rows)
+        has_borders = bool(tensor.overrun(access, operation.extents))
+        lanes, width = count_lanes(rows if is_turned else depth), _find_dense_width(instr, operand)
+        return Factor(
+            operand, tensor, access, offset, rows, lanes, is_turned, straight, turned, width, has_borders
+        )
 
     first, second = map(factor, instr.inputs)
-    yield Product(match, (first, second), batch, depth)
-    yield Product(match, (second, first), batch, depth)
+    copies = moves.find_copies(chip) if instr.threads else {}
+    yield Product(match, (first, second), batch, depth, copies)
+    yield Product(match, (second, first), batch, depth, copies)
+
+
+def _find_dense_width(instr: Instr, operand: Operand) -> int | None:
+    """Such an input is [rows, depth] or [slabs, rows, depth], and its rows have no stride."""
+    kinds = [index in instr.does.reduction for index in instr.accesses[operand.name].indices]
+    if operand.memory or not instr.takes_only_address(operand.name):
+        return None
+    is_slabs = kinds in ([False, True], [True, False, True]) and operand.shape[-2] > 1
+    return operand.shape[-1] if is_slabs and instr.contiguous_from(operand.name) < len(kinds) - 1 else None
 
 
 def _pad_depth(match: Match, depth: Dimension, multiple: int) -> Match:

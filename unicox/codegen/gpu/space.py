@@ -26,6 +26,7 @@ _POWERS = (1, 2, 4, 8, 16, 32, 64)
 _TILES = _POWERS[:4]
 _THREADS = range(64, 257)
 _STEP_BYTES = (32, 64, 128, 256)
+_STAGES = (3, 4)
 _LEAST_STEPS_PER_SPLIT = 2
 
 
@@ -37,7 +38,9 @@ class Space(BaseSpace):
     def products(self) -> list[Product]:
         """The products that have a schedule. Failing all, the operation's own expression is blocked."""
         distinct = {(match.instr.name, repr(match.binding)): match for match in self.matches}
-        if found := self._schedulable(match for match in distinct.values() if not products.misfit(match)):
+        if found := self._schedulable(
+            match for match in distinct.values() if not products.misfit(match, self.chip)
+        ):
             return found
         if self.instr is not None:
             raise hwdesc.Error(
@@ -50,7 +53,9 @@ class Space(BaseSpace):
 
     @property
     def _misfit(self) -> str:
-        return products.misfit(self.matches[0]) or "fits no block of threads in the chip's memories"
+        return (
+            products.misfit(self.matches[0], self.chip) or "fits no block of threads in the chip's memories"
+        )
 
     def cores(self, match: Match, available: int) -> int:
         return self.figures.cores
@@ -74,13 +79,24 @@ class Space(BaseSpace):
         ]
         blocks = self._blocks(product)
         for (groups, tiles), step, (left, right) in combinations(blocks, steps, combinations(*packings)):
-            whole = Schedule(product, groups, tiles, step, (left, right))
-            for one in self._split(whole) if whole.fits(self.figures) else ():
-                if max(one.packed_size(0), one.packed_size(1), one.partial_sums) <= LARGEST_ARRAY:
-                    yield one
+            for whole in self._list_pipelines(Schedule(product, groups, tiles, step, (left, right))):
+                for one in self._split(whole) if whole.fits(self.figures) else ():
+                    if max(one.packed_size(0), one.packed_size(1), one.partial_sums) <= LARGEST_ARRAY:
+                        yield one
+
+    def _list_pipelines(self, plain: Schedule) -> list[Schedule]:
+        """Asynchronous copies serve wherever they can. Calls that lag behind hold one more stage."""
+        if any(map(plain.is_turned, (0, 1))) and not plain.suits_instruction():
+            return []
+        if not plain.product.copies:
+            return [plain]
+        first, deeper = (replace(plain, stages=stages + bool(plain.instr.wait)) for stages in _STAGES)
+        if not any(first.copies):
+            return [plain]
+        return [first, deeper] if deeper.ahead > first.ahead else [first]
 
     def _schedulable(self, matches: Iterator[Match]) -> list[Product]:
-        found = chain.from_iterable(map(products.list_products, matches))
+        found = (product for match in matches for product in products.list_products(match, self.chip))
         return [product for product in found if next(self.schedules(product), None)]
 
     def _blocks(self, product: Product) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:

@@ -5,13 +5,13 @@ thread, and such an input is read from shared memory by the call itself.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hwdesc import tir
 from hwdesc.model import Instr, Operand, Placement, Route, identity
-from hwdesc.tir import Buffer, Index, Stmt, Tile, nodes
+from hwdesc.tir import Buffer, Index, Stmt, Tile
 from unicox.codegen.cpu import addressing
-from unicox.codegen.gpu import launches
+from unicox.codegen.gpu import emitting, launches, moves
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Tiles:
     ) -> "Tiles":
         arrays: dict[str, Buffer] = {}
         for operand in (o for o in instr.operands if o.memory or o == instr.written):
-            if placement and operand.memory:
+            if placement and operand.memory and not moves.is_dealt(placement.memories[operand.memory]):
                 size, scope = operand.size, placement.memories[operand.memory].scope or "local"
             else:
                 size, scope = operand.size // (instr.threads or 1), "local"
@@ -49,15 +49,14 @@ class Tiles:
         array, share = self.arrays[written.name], self._share(written)
         return launches.loop("lane", share, lambda i: launches.store(array, number * share + i, start), True)
 
-    def load(self, operand: Operand, number: Index, source: Tile) -> Stmt:
-        if self.placement and operand.memory:
-            return self._transfer(self.placement.inward[operand.name], number, source)
-        return nodes.sequence([])
+    def load(self, route: Route, number: Index, source: Tile) -> Stmt:
+        """A wide route fills the next tiles too."""
+        return self._transfer(route, number, source)
 
     def call(self, numbers: Mapping[str, Index], sources: Mapping[str, Tile]) -> Stmt:
-        """`sources` are the tiles that the inputs were, or would be, loaded from."""
+        """`sources` are the tiles of the inputs that aren't placed."""
         held = {name: self._locate(self.instr.operand(name), numbers[name]) for name in self.arrays}
-        return tir.call(self.instr, {**sources, **held}, thread=self.member)
+        return emitting.call(self.instr, {**sources, **held}, self.member)
 
     def store(self, number: Index, target: Tile) -> Stmt:
         written = self.instr.written
@@ -77,19 +76,20 @@ class Tiles:
     def _locate(self, operand: Operand, number: Index) -> Tile:
         """Strides of 0 lead every thread to the start of its own share."""
         array = self.arrays[operand.name]
-        if operand.memory:
+        if array.scope() != "local":
             return Tile(array, number * operand.size, operand.strides, slot=number * operand.bytes)
         strides = (0,) * len(operand.shape) if self.instr.threads else operand.strides
-        return Tile(array, number * self._share(operand), strides)
+        return Tile(array, number * self._share(operand), strides, slot=number * operand.bytes)
 
     def _transfer(self, route: Route, number: Index, other: Tile | None) -> Stmt:
         [hop] = route.hops
         tiles = {}
         for operand in hop.operands:
             if operand.memory:
-                held = self._locate(route.operand, number)
-                tiles[operand.name] = Tile(held.buffer, held.offset, operand.strides, slot=held.slot)
+                held = self._locate(self.instr.operand(route.operand.name), number)
+                strides = operand.strides if any(held.strides) else (0,) * len(operand.shape)
+                tiles[operand.name] = replace(held, strides=strides)
             else:
                 assert other is not None
-                tiles[operand.name] = Tile(other.buffer, other.offset, route.view(other.strides) or ())
-        return tir.call(hop, tiles, thread=self.member)
+                tiles[operand.name] = replace(other, strides=route.view(other.strides) or ())
+        return emitting.call(hop, tiles, self.member)

@@ -52,11 +52,8 @@ def test_a_large_product_gets_large_blocks_that_fit(chip):
     schedule = schedule_of(matmul(4096, 4096, 4096, *FLOATS), chip)
     [shared] = (memory for memory in hwdesc.load(chip).memories if memory.scope == "shared")
     assert prod(schedule.block) >= 128 * 128 and schedule.product.instr.threads
-    assert (schedule.splits, schedule.stages, schedule.packed[schedule.product.factors[0].tensor.const]) == (
-        1,
-        2,
-        False,
-    )
+    assert (schedule.splits, schedule.packed[schedule.product.factors[0].tensor.const]) == (1, False)
+    assert (schedule.stages > 2) == ("cp.async" in hwdesc.load(chip).features)
     assert schedule.shared <= shared.size
 
 
@@ -67,7 +64,7 @@ def test_a_long_sum_with_few_results_is_split():
 
 @pytest.mark.parametrize(("chip", "size"), [("t4", 64), ("a100", 100), ("h100", 128)])
 def test_a_small_product_stays_on_the_tensor_cores(chip, size):
-    assert schedule_of(matmul(size, size, size, x="i8"), chip).product.instr.name.startswith("wmma")
+    assert schedule_of(matmul(size, size, size, x="i8"), chip).product.instr.threads
 
 
 def test_the_shape_follows_the_extents():
@@ -110,8 +107,7 @@ def test_a_processor_has_no_groups_of_threads(tmp_path):
 
 
 @needs_nvcc
-@pytest.mark.parametrize("chip", ["t4", "h100"])
-def test_a_convolution_compiles_to_tensor_core_code(chip):
+def test_a_convolution_compiles_to_wmma():
     workload = workload_of(
         {
             "does": [
@@ -125,7 +121,7 @@ def test_a_convolution_compiles_to_tensor_core_code(chip):
             "pad": {"x": 0},
         }
     )
-    kernel = unicox.tune(workload, chip, trials=0)
+    kernel = unicox.tune(workload, "t4", trials=0, instr="wmma_16x16x16_i8")
     shape = "m{}n{}k{}".format(*re.findall(r"\d+", kernel.instr)[:3])
     assert re.search(rf"wmma\.mma\.sync\S*{shape}\.s32\.s8\.s8", kernel.assembly)
     assert re.search(r"wmma\.load\.a\S*\.shared", kernel.assembly) and "ld.global.nc.v4" in kernel.assembly
@@ -201,14 +197,16 @@ def test_without_nvcc_there_is_still_source(tmp_path):
         "tune", "bert", "--hw", "a100", "--only", "ffn_up", "-o", ".", "--format", "cu", "--json", **bare
     )
     [row] = json.loads(done.stdout)["rows"]
-    assert row["instr"].startswith("wmma") and row["seconds"] is None and "`nvcc` is missing" in done.stderr
-    assert "mma_sync" in (tmp_path / "ffn_up.cu").read_text()
+    assert row["instr"].startswith("mma") and row["seconds"] is None and "`nvcc` is missing" in done.stderr
+    assert "mma.sync" in (tmp_path / "ffn_up.cu").read_text()
 
 
 @pytest.mark.parametrize("chip", ["a100", "mi250x"])
 def test_an_export_registers_the_same_intrinsics(chip, tmp_path):
     chip = hwdesc.load(chip)  # TVM reads a script slowly, so one product stands for all, with its transfers
-    some = [*probes.group(next(iter(chip.instrs.values())), chip), *list(chip.instrs.values())[-1:]]
+    chip = replace(chip, instrs={name: one for name, one in chip.instrs.items() if not one.has_asm})
+    first = next(one for one in chip.instrs.values() if one.does.reduction)
+    some = [*probes.group(first, chip), *list(chip.instrs.values())[-1:]]
     chip = replace(chip, instrs={instr.name: instr for instr in some})
     names = hwdesc.register(chip)
     (tmp_path / "exported.py").write_text(script.format_script(chip))

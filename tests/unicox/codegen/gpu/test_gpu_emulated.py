@@ -37,8 +37,8 @@ def drawn(workload, chip, draw, instr=None):
     """Any schedule that fits, with any split."""
     chip = hwdesc.load(chip)
     space = Space(workload, chip, 1, instr)
-    matches = [m for m in space.matches if not products.misfit(m)]
-    candidates = list(products.list_products(draw.choice(matches)))
+    matches = [m for m in space.matches if not products.misfit(m, chip)]
+    candidates = list(products.list_products(draw.choice(matches), chip))
     draw.shuffle(candidates)
     schedules = next(found for p in candidates if (found := list(space.schedules(p))))
     return Built(workload, chip, replace(draw.choice(schedules), splits=draw.choice([1, 1, 2, 3])))
@@ -247,7 +247,7 @@ def test_the_emulation_notices_a_fault(pattern, replacement, complaint):
     chip = hwdesc.load("a100")
     workload = matmul(70, 50, 200, *FLOATS)
     schedule = gpu_choice(workload, chip, "wmma_16x16x16_f16")
-    schedule = replace(schedule, groups=(2, 2), tiles=(1, 1), step=32, splits=1)
+    schedule = replace(schedule, groups=(2, 2), tiles=(1, 1), step=32, splits=1, stages=2)
     with pytest.raises((AssertionError, Fault), match=complaint):
         assert_exact(Built(workload, chip, schedule), edit=edit)
 
