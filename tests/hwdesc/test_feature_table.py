@@ -236,6 +236,8 @@ def list_mutants(chip):
 def test_every_figure_of_a_description_shows(name, instrs):
     chip = load(name)
     chip = replace(chip, instrs={key: one for key, one in chip.instrs.items() if key.startswith(instrs)})
+    unused = {operand.memory for one in load(name).instrs.values() if one.has_asm for operand in one.placed}
+    chip = replace(chip, memories=tuple(memory for memory in chip.memories if memory.name not in unused))
     before = flatten(chip)
     assert [what for what, mutant in list_mutants(chip) if flatten(mutant) == before] == []
 

@@ -318,7 +318,7 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
         case emit.Lane():
             return "Lane", {"local": x.local, "number": x.number, "type": x.type}
         case emit.Given():
-            return "Given", {"name": x.name}
+            return "Given", {"name": x.name, "value": x.value, "type": x.type}
         case emit.Constant():
             return "Constant", {"value": x.value, "type": x.type}
         case emit.Operation():

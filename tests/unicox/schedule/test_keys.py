@@ -169,7 +169,7 @@ def list_fields(kind):
 
 
 def test_a_descriptions_key_reads_every_field_that_can_change_a_trial(chips):
-    some = [chips[name] for name in ("all_forms", "table", "array", "t4", "haswell", "ne16", "cortex_m55")]
+    some = [chips[name] for name in ("all_forms", "table", "array", "a100", "haswell", "ne16", "cortex_m55")]
     kinds = {type(record) for record in find_records(some) if not callable(record)} - {Location}
     declared = {
         kind

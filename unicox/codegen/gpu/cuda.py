@@ -62,7 +62,8 @@ def code(name: str, program: Program, target: Target, suffix: str) -> bytes:
 
 
 def header(name: str, program: Program, target: Target, uses: str) -> str:
-    return hosting.format_declarations(name, program, [f"Needs: CUDA, for {_architecture(target)}", uses])
+    needs = f"Needs: CUDA, for {_architecture(target)}, as with nvcc '{format_architecture(target)}'"
+    return hosting.format_declarations(name, program, [needs, uses])
 
 
 def _kernels(name: str, kernels: Sequence[Launch], tensors: Mapping[str, Tensor], target: Target) -> str:

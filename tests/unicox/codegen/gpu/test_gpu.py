@@ -22,6 +22,7 @@ import hwdesc
 import unicox
 from hwdesc import language, reference
 from hwdesc.machine import targets
+from hwdesc.model import hierarchy
 from hwdesc.tir import script
 from unicox.codegen import tvm_private
 from unicox.codegen.gpu import probes
@@ -50,7 +51,7 @@ def command(*arguments, **options):
 @pytest.mark.parametrize("chip", ["t4", "a100", "h100", "mi250x"])
 def test_a_large_product_gets_large_blocks_that_fit(chip):
     schedule = schedule_of(matmul(4096, 4096, 4096, *FLOATS), chip)
-    [shared] = (memory for memory in hwdesc.load(chip).memories if memory.scope == "shared")
+    shared = hierarchy.shared_memory(hwdesc.load(chip))
     assert prod(schedule.block) >= 128 * 128 and schedule.product.instr.threads
     assert (schedule.splits, schedule.packed[schedule.product.factors[0].tensor.const]) == (1, False)
     assert (schedule.stages > 2) == ("cp.async" in hwdesc.load(chip).features)
@@ -101,7 +102,7 @@ def test_a_target_names_its_processor(target, message, tmp_path, capfd):
 
 
 def test_a_processor_has_no_groups_of_threads(tmp_path):
-    text = (language.LIBRARY / "isa" / "mfma.hw").read_text().replace('    needs "mfma"\n', "")
+    text = re.sub(r' +needs +"mfma"\n', "", (language.LIBRARY / "isa" / "mfma.hw").read_text())
     verdicts = hwdesc.detect(matmul(64, 64, 64, *FLOATS), chip_of(text, tmp_path))
     assert {verdict.code for verdict in verdicts} == {"target"} and "no GPU" in verdicts[0].reason
 
