@@ -13,6 +13,7 @@ from hwdesc.machine import host, targets
 from hwdesc.model import BY_LONG_NAME, Chip, Instr, Tensor, emit, hierarchy
 from unicox.codegen.cpu import build, chaining, opaque, sharing
 from unicox.codegen.cpu.build import Built
+from unicox.codegen.cpu.listing import ListedCopy
 from unicox.codegen.cpu.program import Nest, rewrite
 from unicox.network import (
     blocked,
@@ -118,11 +119,18 @@ class Lowering:
                 [self.chip.instrs[instr.name] for instr in instrs],
             )
             module["prepare"](*map(arrays.bits, [*given, *packed]))
+        if isinstance(tuned.candidate, Schedule) and tuned.candidate.tiling.lists:
+            self._trim_lists(ListedCopy(tuned.candidate), names)
         self._instrs |= {instr.name: instr for instr in instrs}
         self._exclusive |= kernel.exclusive
         self._add_step(functions[run.name], [names[own] for own in run.reads], [group.nodes[-1].tensor])
         row = make_row(group.nodes, instrs[0] if instrs else None, reason, tuned.measured)
         self.operators.append(replace(row, off_by_one=float(group.off_by_one) if tuned.narrows else None))
+
+    def _trim_lists(self, listed: ListedCopy, names: dict[str, str]) -> None:
+        """Give up the room for calls that these weights don't need."""
+        for tensor in listed.size_tensors(int(self.weights[names[listed.names.starts]][-1])):
+            self._add_weights(names[tensor.name], self.weights[names[tensor.name]][: tensor.size].copy())
 
     def add_rows(self, group: Rows, reasons: dict[str, str]) -> None:
         function, parameters = group.write_function(self.threads, self.chip)
@@ -145,7 +153,7 @@ class Lowering:
                 continue
             own = rewrite(candidate := tuned[kernel].candidate, prepares_once=False)
             names = {name: f"{kernel.nodes[-1].name}.{name}" for name in own.tensors} | dict(kernel.names)
-            nests += (chaining.rename(nest, names) for nest in own.steps)
+            nests += (nest.rename(names) for nest in own.steps)
             tensors |= {names[name]: replace(one, name=names[name]) for name, one in own.tensors.items()}
             self._exclusive |= own.exclusive
             if instrs := build.list_instrs(candidate):

@@ -110,12 +110,13 @@ def _rank_hopeful(
     rate, latency = figures.issue(schedules[0].instr).rate, figures.levels[-1].latency
 
     def floor(one: Schedule) -> float:
-        calls = ceil_div(one.blocks, figures.cores) * prod(one.tiles) * one.calls
-        return one.steps * max(calls / rate, latency / one.ahead) + 2 * latency + LAUNCH * (one.splits > 1)
+        own = ceil_div(one.blocks, figures.cores)
+        step = max(own * prod(one.tiles) * one.calls / rate, latency / one.ahead)
+        return one.steps * step + 2 * latency / own + LAUNCH * (one.splits > 1)
 
     floors = [(least, one) for one in schedules if (least := floor(one)) <= seconds * figures.clock]
     probes = nsmallest(_PROBES, floors, key=lambda pair: pair[0])
-    bar = min((model.estimate(summarize(one)).cycles for _, one in probes), default=inf)
+    bar = min((max(model.estimate(summarize(one)).cycles, least) for least, one in probes), default=inf)
     return rank([one for least, one in floors if least <= bar], summarize, model)
 
 

@@ -214,7 +214,8 @@ def test_a_schedules_key_reads_every_field_that_is_a_choice(chips):
     assert find_unread(kinds, lambda: schedule.key(fresh)) == {  # all of which follow from the others
         schedule.Tiling: {"stages", "summed", "small", "ring"},
         type(match): {"workload", "fills", "source"},
-        type(match.binding): {"correction"},
+        type(match.binding): {"correction", "split"},
+        schedule.Schedule: {"fallback"},
     }
 
 
