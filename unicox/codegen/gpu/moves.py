@@ -73,7 +73,7 @@ def is_plain(instr: Instr) -> bool:
 
 
 def names_each_vector(load: Instr) -> bool:
-    """Whether its `asm` asks for the address of every vector of its source, so that those may lie anywhere."""
+    """Whether its `asm` takes the address of every vector of its source, so that those may lie anywhere."""
     [source] = load.inputs
     if any(isinstance(node, emit.Stride | emit.Part) and node.operand == source.name for node in load.nodes):
         return False

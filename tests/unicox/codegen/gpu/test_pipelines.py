@@ -67,7 +67,8 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_a_pipeline_is_exact(name):
     make, expected = CASES[name]
-    assert re.search(expected, (built := make()).make_files("test", ".cu")[".cu"].decode())
+    built = make()
+    assert re.search(expected, built.make_files("test", ".cu")[".cu"].decode())
     assert_exact(built)
 
 
