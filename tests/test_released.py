@@ -44,7 +44,7 @@ def query(store, text, *values):
 
 
 def read_saved(path):
-    code, about = saved.read(path)
+    [(code, about, _)] = saved.read(path)
     return vars(code) | {"weights": np.asarray(code.weights).tolist(), "about": about}
 
 

@@ -76,15 +76,24 @@ def load_chip(name_or_path: str) -> "hwdesc.Chip":
         return hwdesc.load(name_or_path)
 
 
-def parse_dims(dims: Sequence[str]) -> dict[str, int]:
-    sizes: dict[str, int] = {}
+def parse_dim_lists(dims: Sequence[str]) -> dict[str, list[int]]:
+    sizes: dict[str, list[int]] = {}
     for given in dims:
-        name, _, size = given.rpartition("=")
-        if not name or not size.isdecimal() or len(size) > 18:
+        name, _, listed = given.rpartition("=")
+        if not name or not re.fullmatch(r"\d{1,18}(, ?\d{1,18})*", listed, re.ASCII):
             raise BadCall(f"--dim takes NAME=SIZE, with a size of 0 or more, not `{given}`")
-        if sizes.setdefault(name, int(size)) != int(size):
-            raise BadCall(f"--dim gives `{name}` two sizes")
+        own = [*dict.fromkeys(map(int, listed.split(",")))]
+        if sizes.setdefault(name, own) != own:
+            raise BadCall(f"--dim gives `{name}` two sizes; `compile` takes several as in {name}=1,16")
     return sizes
+
+
+def parse_dims(dims: Sequence[str], taker: str = "this command") -> dict[str, int]:
+    """One size for each dimension."""
+    lists = parse_dim_lists(dims)
+    if several := [name for name, own in lists.items() if len(own) > 1]:
+        raise BadCall(f"{taker} takes one size for `{several[0]}`; only `compile -o FILE.so` takes several")
+    return {name: size for name, [size] in lists.items()}
 
 
 def parse_vary(given: Sequence[str]) -> dict[str, list[int]]:

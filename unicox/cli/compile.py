@@ -1,16 +1,16 @@
 """`unicox compile`: a whole model as a library, or as code for a C program."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from unicox.cli import arguments, destinations, output
 
 if TYPE_CHECKING:
+    from unicox.runtime.network import Network
     from unicox.runtime.operators import Operator
 
 
@@ -28,7 +28,14 @@ def compile(
     ],
     hw: arguments.Chip = "host",
     threads: arguments.Threads = 1,
-    dims: arguments.Dims = None,
+    dims: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--dim",
+            metavar="NAME=SIZE,...",
+            help="Set an open dimension. A .so file holds up to 16 combinations of sizes. May be repeated.",
+        ),
+    ] = None,
     trials: Annotated[
         int | None,
         typer.Option(min=0, metavar="N", help="How many schedules to measure in all; 400 by default."),
@@ -63,15 +70,15 @@ def compile(
             from hwdesc.machine import targets
             from unicox.codegen.cpu import build
             from unicox.network import budget, compiling
-            from unicox.runtime import operators
 
             exporting = path.suffix in build.FORMATS
             _check_paths(onnx_model, path, store, exporting)
-            sizes, chip = arguments.parse_dims(dims or []), arguments.load_chip(hw)
+            one_size = arguments.parse_dims(dims or [], "a C program") if exporting else {}
+            sizes, chip = arguments.parse_dim_lists(dims or []), arguments.load_chip(hw)
             if not exporting and not targets.is_gpu(chip.target):
                 build.check_linker(chip, "`-o FILE.o` writes an object file without one; ")
             if path.suffix == ".c" and trials != 0:
-                compiling.check_for_c(onnx_model, chip, sizes, requantize)
+                compiling.check_for_c(onnx_model, chip, one_size, requantize)
             ranker = None if model is None else arguments.load_model(model)
             search = budget.Search(
                 budget.TRIALS if trials is None else trials, ranker, store, progress.trials
@@ -87,16 +94,11 @@ def compile(
     except KeyboardInterrupt:
         output.say("Interrupted. Finished trials are stored; the same command resumes.")
         raise typer.Exit(output.INTERRUPTED) from None
-    pairs = list(zip(network.operators, operators.shares(network.operators), strict=True))
     if as_json:
-        rows = [{"operator": row.name, **asdict(row), "share": share} for row, share in pairs]
-        output.print_json(
-            rows=[{key: row[key] for key in row if key != "name"} for row in rows],
-            coverage=network.coverage,
-            **({"bytes": exported.sizes._asdict()} if exported else {}),
-        )
+        bytes_ = {"bytes": exported.sizes._asdict()} if exported else {}
+        output.print_json(rows=_list_rows(network), coverage=network.coverage, **bytes_)
     else:
-        _print_table(pairs, network.coverage)
+        _print_tables(network)
         if exported:
             print(exported.sizes)
     output.say(f"wrote {written}")
@@ -121,7 +123,32 @@ def _check_paths(onnx_model: Path, path: Path, store: Path | None, exporting: bo
     stores.prepare(store)
 
 
-def _print_table(pairs: Sequence[tuple["Operator", float | None]], coverage: float | None) -> None:
+def _pair_with_shares(network: "Network") -> list[tuple["Operator", float | None]]:
+    from unicox.runtime.operators import shares
+
+    return list(zip(network.operators, shares(network.operators), strict=True))
+
+
+def _list_rows(network: "Network") -> list[dict[str, Any]]:
+    rows = (
+        {"operator": row.name, **asdict(row), "share": share, "dims": dims}
+        for dims in network.sizes
+        for row, share in _pair_with_shares(network.at(**dims))
+    )
+    return [{key: row[key] for key in row if key != "name"} for row in rows]
+
+
+def _print_tables(network: "Network") -> None:
+    from unicox.runtime.network import format_dims
+
+    for at, dims in enumerate(network.sizes):
+        if len(network.sizes) > 1:
+            print("\n" * bool(at) + f"At {format_dims(dims)}:")
+        _print_table(network.at(**dims))
+
+
+def _print_table(network: "Network") -> None:
+    pairs, coverage = _pair_with_shares(network), network.coverage
     rows = [
         [
             row.name,

@@ -24,7 +24,7 @@ _TO_PACK_A_VECTOR = 4  # operations, most of which transpose
 def estimate_network(graph: Graph, chip: Chip, threads: int, model: Any) -> list[Row]:
     """A row for each step, in running order. The graph stays as it is."""
     graph = graph.duplicate()
-    groups, reasons, copies = lowering.plan_within_memory(graph, chip, threads=threads)
+    _, groups, reasons, copies = lowering.plan_within_memory(graph, chip, threads=threads)
     weights = sum(array.nbytes for array in graph.arrays.values())
     analytical = AnalyticalModel.from_chip(chip)
     tasks = budget.list_tasks(list_served(groups), chip, threads, copies)

@@ -24,11 +24,11 @@ def is_model(given: Any) -> bool:
     return type(given).__name__ == "ModelProto"
 
 
-def read(given: Any, dims: Mapping[str, int]) -> Subject:
+def read(given: Any, dims: Mapping[str, Any]) -> Subject:
     if is_model(given):
-        from unicox.network import compiling
+        from unicox.network import compiling, dimensions
 
-        return compiling.read(given, dims)
+        return compiling.read(given, dimensions.take_one(dims, "an estimate"))
     if dims:
         raise hwdesc.Error("only an ONNX model has open dimensions to set")
     if isinstance(given, str | os.PathLike):

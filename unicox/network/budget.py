@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from hwdesc.detector import Match, computes_on_results, stages
@@ -12,6 +12,7 @@ from unicox.network.served import Served
 from unicox.schedule import bands, figures, keys
 from unicox.schedule.candidates import Candidate, Schedule, Tiling
 from unicox.schedule.figures import Figures
+from unicox.schedule.packings import Bound
 from unicox.schedule.space import Space
 from unicox.tuner import processor, tuning
 
@@ -36,12 +37,16 @@ class Tuned:
 
 @dataclass(frozen=True)
 class Search:
-    """`progress` takes a kernel's title, and gives what `tune` takes."""
+    """`progress` takes a kernel's title, and gives what `tune` takes.
+
+    The layers in `packings` must pack their weights so.
+    """
 
     trials: int = TRIALS
     model: Any = None
     store: str | os.PathLike[str] | None = None
     progress: Progress = lambda _: nullcontext()
+    packings: Mapping[Served, str] = field(default_factory=dict)
 
 
 class Fused(Space):
@@ -137,9 +142,11 @@ def tune_groups(
     found, site = {}, processor.site(chip, emulate=False)  # no stand-in ships, so none is worth emulating
     proven: set[str] = set()
     for key, task in tasks.items():
+        packing = search.packings.get(next(iter(task.groups)))
+        space = Bound.from_space(task.space, packing) if packing else task.space
         with search.progress(f"[{key}/{len(tasks)}] {task.space.workload.name}") as show:
             candidate, measured = tuning.choose_candidate(
-                task.space, site, trials[key], search.model, search.store, show, proven
+                space, site, trials[key], search.model, search.store, show, proven
             )
         for at, group in enumerate(task.groups):
             found[group] = Tuned(task.adapt(candidate, group), 0 if at else measured)

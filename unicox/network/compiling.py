@@ -17,11 +17,13 @@ from hwdesc.machine import host, targets
 from unicox.codegen.c import intrinsics, source
 from unicox.codegen.cpu import build
 from unicox.codegen.cpu.build import Built
-from unicox.network import budget, lowering, requantizing
+from unicox.network import budget, dimensions, lowering, requantizing, sharing
+from unicox.network.dimensions import Dims
 from unicox.network.graph import Graph
-from unicox.runtime.network import Network
+from unicox.runtime.network import Network, format_dims
 from unicox.runtime.operators import Operator
 from unicox.runtime.running import Runner
+from unicox.runtime.saved import Part
 from unicox.tuner import store as stores
 from unicox.tuner import tuning
 
@@ -34,7 +36,7 @@ def compile(
     chip: hwdesc.Chip | str | os.PathLike[str] = "host",
     *,
     threads: int = 1,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     trials: int = budget.TRIALS,
     strict: bool = False,
     model: Any = None,
@@ -44,22 +46,21 @@ def compile(
 ) -> Network:
     """A network from a `.tflite` file, an ONNX file or a `ModelProto`, whose open dimensions `dims` sets.
 
+    With lists of sizes it has every combination of them, and with a list of mappings those of each.
     `trials` is the budget of all its kernels together. With `strict`, a matmul or a convolution that no
     instruction serves is an error. With `requantize="unit"`, a unit scales its sums itself even where its
     numbers put some values one step off. A `frugal` network gives up some speed for a small arena, as one
     for a small core always does. `model` and `store` are those of `tune`.
     """
     search = budget.Search(trials, model, store)
-    return compile_model(
-        onnx_model, hwdesc.load(chip), threads, dims or {}, search, strict, requantize, frugal
-    )
+    return compile_model(onnx_model, hwdesc.load(chip), threads, dims, search, strict, requantize, frugal)
 
 
 def compile_model(
     onnx_model: Any,
     chip: hwdesc.Chip,
     threads: int,
-    dims: Mapping[str, int],
+    dims: Dims | None,
     search: budget.Search,
     strict: bool,
     mode: requantizing.Mode,
@@ -72,12 +73,34 @@ def compile_model(
         raise hwdesc.Error(lowering.NO_GPU.format(chip.name))
     if host.can_run(chip):
         build.check_linker(chip)
-    found = lowering.lower(read(onnx_model, dims), chip, int(threads), search, strict, mode, frugal=frugal)
-    code, operators = build_and_profile(found)
+    sizes, threads = dimensions.list_sizes(dims), int(threads)
+    if len(sizes) == 1:
+        found = lowering.lower(read(onnx_model, sizes[0]), chip, threads, search, strict, mode, frugal=frugal)
+        built = [build_and_profile(found)]
+    else:
+        graphs = (_read_size(onnx_model, size) for size in sizes)
+        lowerings = sharing.lower_together(graphs, chip, threads, search, strict, mode, frugal)
+        block, offsets = sharing.place_weights(lowerings)
+        built = [build_and_profile(one, (block, own)) for one, own in zip(lowerings, offsets, strict=True)]
     name = Path(onnx_model).name if isinstance(onnx_model, str | os.PathLike) else onnx_model.graph.name
-    rows = json.dumps(list(map(asdict, operators)))
-    stores.add_network(search.store, name, chip.name, host.machine(), int(threads), rows)
-    return Network(code, operators)
+    parts = []
+    for (code, operators), own in zip(built, sizes, strict=True):
+        title, rows = (
+            f"{name} at {format_dims(own)}" if len(sizes) > 1 else name,
+            json.dumps(list(map(asdict, operators))),
+        )
+        stores.add_network(search.store, title, chip.name, host.machine(), threads, rows)
+        parts.append(Part(code, operators, {dim: int(size) for dim, size in own.items()}))
+    return Network(tuple(parts))
+
+
+def _read_size(model: Any, dims: Mapping[str, int]) -> Graph:
+    """One of several sizes, which its errors name."""
+    try:
+        return read(model, dims)
+    except hwdesc.Error as error:
+        named = (replace(one, message=f"at {format_dims(dims)}: {one.message}") for one in error.diagnostics)
+        raise hwdesc.Error(*named) from None
 
 
 def check_for_c(onnx_model: Any, chip: hwdesc.Chip, dims: Mapping[str, int], mode: requantizing.Mode) -> None:
@@ -87,9 +110,11 @@ def check_for_c(onnx_model: Any, chip: hwdesc.Chip, dims: Mapping[str, int], mod
         source.check_instrs(found.finish().instrs)
 
 
-def build_and_profile(found: lowering.Lowering) -> tuple[Built, tuple[Operator, ...]]:
+def build_and_profile(
+    found: lowering.Lowering, shared: tuple[np.ndarray, Mapping[str, int]] | None = None
+) -> tuple[Built, tuple[Operator, ...]]:
     """The checked code, and its rows with each step's time wherever it can run."""
-    code, operators = found.compile(), tuple(found.operators)
+    code, operators = found.compile(shared), tuple(found.operators)
     if host.can_run(found.chip) and not any(row.cycles for row in operators):
         return code, _profile(code, operators)
     return code, operators

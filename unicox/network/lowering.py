@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,13 +38,22 @@ from unicox.network.grouping import Banded, Group, Rows
 from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.operators import Operator
-from unicox.runtime.program import Program, Step
+from unicox.runtime.program import Allocation, Program, Step
 from unicox.schedule import buffering
 from unicox.schedule.candidates import Schedule
 from unicox.schedule.figures import has_caches, is_small
 from unicox.tuner import processor
 
 NO_GPU = "`{}` is a GPU, for which `tune` makes single kernels, but no whole model is compiled"
+
+
+class Plan(NamedTuple):
+    """A graph's kernels, why no instruction serves a node, and the bytes for a limited layer's copies."""
+
+    graph: Graph
+    groups: list[Group]
+    reasons: dict[str, str]
+    room: dict[Served, float]
 
 
 @dataclass
@@ -83,10 +92,17 @@ class Lowering:
         functions = {name: structure.function for structure, name in self._functions.items()}
         return build.Lowered(program, functions, tuple(self._instrs.values()))
 
-    def compile(self) -> Built:
-        """The machine code with its weights, checked wherever it can run. The rows get a runner's cycles."""
+    def compile(self, shared: tuple[np.ndarray, Mapping[str, int]] | None = None) -> Built:
+        """The machine code with its weights, checked wherever it can run. The rows get a runner's cycles.
+
+        The weights may go into a block that is `shared` with other programs, at the given offsets.
+        """
         lowered = self.finish()
-        weights = arrays.allocate(lowered.program.packed.size)
+        weights = shared[0] if shared else arrays.allocate(lowered.program.packed.size)
+        if shared:
+            lowered = lowered._replace(
+                program=replace(lowered.program, shared=Allocation(shared[1], weights.size))
+            )
         for name, view in arrays.split(weights, lowered.program.packed, lowered.program.tensors).items():
             view[...] = self.weights[name]
         code = build.build_network(lowered, weights, self.chip)
@@ -107,7 +123,7 @@ class Lowering:
         for own in prepare.writes:
             names[own] = name = f"{group.nodes[-1].name}.{own}"
             self._tensors[name] = replace(kernel.tensors[own], name=name)
-            self.weights[name] = arrays.empty(self._tensors[name])
+            self.weights[name] = arrays.zeros(self._tensors[name])  # so that its gaps are always the same
         if prepare.writes:
             given = [self.graph.arrays[names[own]] for own in prepare.reads]
             packed = [self.weights[names[own]] for own in prepare.writes]
@@ -233,15 +249,12 @@ def plan(
 
 def plan_within_memory(
     graph: Graph, chip: Chip, mode: requantizing.Mode = "exact", frugal: bool = False, threads: int = 1
-) -> tuple[list[Group], dict[str, str], dict[Served, float]]:
-    """As `plan`, with the bytes for the copies of those layers that are limited.
-
-    If `frugal`, copies add little to the arena. They also keep it within main memory, if they can.
-    """
+) -> Plan:
+    """If `frugal`, copies add little to the arena. They also keep it within main memory, if they can."""
     frugal, ports = frugal or _is_frugal(chip), (*graph.inputs, *graph.outputs)
     limit = hierarchy.arena_limit(chip) - sum(port.tensor.bytes for port in ports)
     groups, reasons = plan(graph, chip, mode, frugal, threads)
-    return groups, reasons, scratch.allot(groups, graph, limit) if frugal else {}
+    return Plan(graph, groups, reasons, scratch.allot(groups, graph, limit) if frugal else {})
 
 
 def _is_frugal(chip: Chip) -> bool:
@@ -279,7 +292,20 @@ def lower(
     prefix: str = "kernel",
     frugal: bool = False,
 ) -> Lowering:
-    groups, reasons, room = plan_within_memory(graph, chip, mode, frugal, threads)
+    planned = plan_within_memory(graph, chip, mode, frugal, threads)
+    return lower_plan(planned, chip, threads, search, strict, prefix, frugal)
+
+
+def lower_plan(
+    planned: Plan,
+    chip: Chip,
+    threads: int,
+    search: budget.Search,
+    strict: bool,
+    prefix: str = "kernel",
+    frugal: bool = False,
+) -> Lowering:
+    graph, groups, reasons, room = planned
     if strict:
         _refuse_unserved(groups, reasons)
     layers = grouping.list_served(groups)

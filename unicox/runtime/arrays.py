@@ -18,7 +18,15 @@ _NOT_NUMPYS = 2  # `dtype.isbuiltin` of a type that another package defines
 
 def empty(tensor: Tensor) -> np.ndarray:
     """A new array that starts on a cache line."""
-    raw = np.empty(tensor.bytes + LINE, np.uint8)
+    return _align(tensor, np.empty(tensor.bytes + LINE, np.uint8))
+
+
+def zeros(tensor: Tensor) -> np.ndarray:
+    """The same with zeros, whose pages take no memory until they are written."""
+    return _align(tensor, np.zeros(tensor.bytes + LINE, np.uint8))
+
+
+def _align(tensor: Tensor, raw: np.ndarray) -> np.ndarray:
     return np.ndarray(tensor.array_shape, tensor.dtype.numpy, raw, -_address(raw) % LINE)
 
 
@@ -47,16 +55,20 @@ def copy(tensor: Tensor, array: np.ndarray) -> np.ndarray:
     return made
 
 
-def check(tensor: Tensor, given: Any) -> np.ndarray:
-    """A NumPy view of a NumPy or DLPack array that has the tensor's type and shape."""
+def view(name: str, given: Any) -> np.ndarray:
+    """A NumPy view of a NumPy or DLPack array."""
     if isinstance(given, np.ndarray):
-        array = np.asarray(given)
-    elif isinstance(given, np.generic):
-        array = np.broadcast_to(given, ())  # read-only, since a result couldn't reach the caller through it
-    elif hasattr(given, "__dlpack__"):
-        array = _view(tensor, given)
-    else:
-        raise hwdesc.Error(f"`{tensor.name}` must be a NumPy or DLPack array, not a {type(given).__name__}")
+        return np.asarray(given)
+    if isinstance(given, np.generic):
+        return np.broadcast_to(given, ())  # read-only, since a result couldn't reach the caller through it
+    if hasattr(given, "__dlpack__"):
+        return _view_foreign(name, given)
+    raise hwdesc.Error(f"`{name}` must be a NumPy or DLPack array, not a {type(given).__name__}")
+
+
+def check(tensor: Tensor, given: Any) -> np.ndarray:
+    """The view of an array that has the tensor's type and shape."""
+    array = view(tensor.name, given)
     if array.dtype.type is not tensor.dtype.numpy.type and array.dtype.name != tensor.dtype.long_name:
         raise hwdesc.Error(
             f"`{tensor.name}` must have type {tensor.dtype.long_name} ({tensor.dtype}), not {array.dtype}"
@@ -122,13 +134,13 @@ def check_range(tensor: Tensor, array: np.ndarray) -> None:
         )
 
 
-def _view(tensor: Tensor, given: Any) -> np.ndarray:
+def _view_foreign(name: str, given: Any) -> np.ndarray:
     if given.__dlpack_device__()[0] not in _MAIN_MEMORY:
-        raise hwdesc.Error(f"`{tensor.name}` must be in the processor's memory")
+        raise hwdesc.Error(f"`{name}` must be in the processor's memory")
     try:
         return _import(given)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise hwdesc.Error(f"`{tensor.name}` can't be read through DLPack: {error}") from None
+        raise hwdesc.Error(f"`{name}` can't be read through DLPack: {error}") from None
 
 
 def _import(given: Any) -> np.ndarray:

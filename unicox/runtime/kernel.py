@@ -71,7 +71,7 @@ class Kernel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a library that `unicox.load` reads. It holds the code, and no tensor."""
         outcome = saved.Outcome(self.instr, self.emulated, self.seconds, self.bound, self.cycles)
-        saved.write(path, self._code, outcome)
+        saved.write(path, [saved.Part(self._code, outcome)])
 
     def export(self, path: str | os.PathLike[str]) -> list[Path]:
         """Write the code for a C program, with a header beside it, and return the paths.

@@ -50,7 +50,7 @@ class Program(Generic[S]):
     serves one thread at a time. The `scratch` tensors are the steps' own temporaries.
 
     `homes` has, for some tensors, another that takes over their memory: see `merged`. `updates` has, for some
-    outputs, an input that may be the same array.
+    outputs, an input that may be the same array. The weights of several programs may lie in a `shared` block.
     """
 
     tensors: Mapping[str, Tensor]
@@ -66,6 +66,7 @@ class Program(Generic[S]):
     scratch: frozenset[str] = frozenset()
     homes: Mapping[str, str] = field(default_factory=dict)
     updates: Mapping[str, str] = field(default_factory=dict)
+    shared: Allocation | None = None
 
     @property
     def steps(self) -> tuple[S, ...]:
@@ -98,12 +99,14 @@ class Program(Generic[S]):
     def packed(self) -> Allocation:
         """What all runs share: a network's weights, what `prepare` writes, and const inputs that runs read.
 
-        The tensors lie in a row, in the order of `tensors`. Saved weights rely on that.
+        Unless `shared`, the tensors lie in a row, in the order of `tensors`. Saved weights rely on that.
         """
-        shared = {name for step in self.run for name in step.reads} | _find_written(self.prepare)
-        shared -= {*_find_written(self.run), *self.scratch, *(tensor.name for tensor in self.varying)}
+        if self.shared:
+            return self.shared
+        kept = {name for step in self.run for name in step.reads} | _find_written(self.prepare)
+        kept -= {*_find_written(self.run), *self.scratch, *(tensor.name for tensor in self.varying)}
         offsets, size = {}, 0
-        for name in (name for name in self.tensors if name in shared):
+        for name in (name for name in self.tensors if name in kept):
             offsets[name], size = size, self._align(size + self.tensors[name].bytes)
         return Allocation(offsets, max(size, self.alignment))
 

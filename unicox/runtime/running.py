@@ -55,7 +55,6 @@ class Runner:
             for name in (*program.inputs, *program.outputs)
         }
         self.inputs = {ports[name].name: (ports[name], self.arrays[name]) for name in program.inputs}
-        self.labels = {tensor.name for tensor in ports.values()}
         self._steps = code.program.run
         self._copied = [
             (ports[n], self.arrays[n]) for n in program.inputs if n not in program.updates.values()

@@ -1,6 +1,6 @@
-"""The file that `save` writes: a shared library, any weights, a JSON record, its length and a mark.
+"""The file that `save` writes: a library for each size, any weights, a JSON record, its length and a mark.
 
-The record is read without loading the library, so code for another processor is refused unrun.
+The record is read without loading a library, so code for another processor is refused unrun.
 """
 
 import hashlib
@@ -10,8 +10,9 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 import numpy as np
@@ -20,10 +21,10 @@ import hwdesc
 from hwdesc.model import BY_LONG_NAME, DTYPES, Interval, Tensor
 from unicox.runtime import arrays, files
 from unicox.runtime.operators import Operator
-from unicox.runtime.program import Program, Step
+from unicox.runtime.program import Allocation, Program, Step
 from unicox.runtime.threads import load_library
 
-VERSION = 2
+VERSION = 3
 
 _MARK = b"unicox-kernel"
 _ENDING = struct.Struct(f"<32sQ{len(_MARK)}s")  # the SHA-256 of all before it, the record's length, the mark
@@ -89,6 +90,14 @@ class Outcome(msgspec.Struct, frozen=True):
     cycles: int | None = None
 
 
+class Part(NamedTuple):
+    """A kernel with its outcome, or a network at one size with its operators. All have the same weights."""
+
+    code: Code
+    about: Outcome | tuple[Operator, ...]
+    dims: Mapping[str, int] = {}
+
+
 class _Tensor(msgspec.Struct):
     name: str
     dtype: str = msgspec.field(name="type")  # NumPy's name
@@ -98,9 +107,8 @@ class _Tensor(msgspec.Struct):
 
 
 class _Record(msgspec.Struct, kw_only=True):
-    """A kernel has an `outcome`. A network has `operators`, and its weights follow the library."""
+    """That of one part. A kernel has an `outcome`. A network has `operators`, and weights."""
 
-    version: int
     library_size: int = msgspec.field(name="library")
     requirements: tuple[str, ...]
     tensors: list[_Tensor]
@@ -114,65 +122,78 @@ class _Record(msgspec.Struct, kw_only=True):
     checks: dict[str, str] = {}
     homes: dict[str, str] = {}
     updates: dict[str, str] = {}
+    shared: Allocation | None = None
+    dims: dict[str, int] = {}
     assembly: str = ""
     outcome: Outcome | None = None
     operators: tuple[Operator, ...] = ()
 
 
 # Of a record and a program.
-_SHARED_FIELDS = "inputs", "outputs", "threads", "exclusive", "labels", "checks", "homes", "updates"
+_SHARED_FIELDS = "inputs", "outputs", "threads", "exclusive", "labels", "checks", "homes", "updates", "shared"
 
 
-def write(path: str | os.PathLike[str], code: Code, about: Outcome | Sequence[Operator]) -> None:
+def write(path: str | os.PathLike[str], parts: Sequence[Part]) -> None:
+    libraries, weights = [part.code.library() for part in parts], parts[0].code.weights
+    whole = {"version": VERSION, "parts": list(map(_describe, parts, map(len, libraries)))}
+    plain = msgspec.to_builtins(whole, enc_hook=str.__str__)  # TVM's strings are of a subclass
+    encoded = json.dumps(plain).encode()  # msgspec's own JSON has no infinity
+    body = b"".join([*libraries, b"" if weights is None else weights.data, encoded])
+    files.replace(path, body + _ENDING.pack(hashlib.sha256(body).digest(), len(encoded), _MARK))
+
+
+def read(path: str | os.PathLike[str]) -> list[Part]:
+    """What `write` was given."""
+    payload, records = _unpack(path)
+    programs, weights = list(map(_restore, records)), None
+    *starts, end = accumulate((record.library_size for record in records), initial=0)
+    if records[0].outcome is None:
+        weights = arrays.allocate(programs[0].packed.size)
+        weights[: len(payload) - end] = payload[end:]
+    parts = []
+    for record, program, start in zip(records, programs, starts, strict=True):
+        library = bytes(payload[start : start + record.library_size])
+        code = Saved(program, record.requirements, weights, record.assembly, library)
+        parts.append(Part(code, record.outcome or record.operators, record.dims))
+    return parts
+
+
+def _describe(part: Part, library_size: int) -> _Record:
     def describe(tensor: Tensor) -> _Tensor:
         promised = (tensor.range.low, tensor.range.high) if tensor.range else None
         return _Tensor(tensor.name, tensor.dtype.long_name, tensor.array_shape, tensor.const, promised)
 
-    program, library = code.program, code.library()
+    program = part.code.program
     record = _Record(
-        version=VERSION,
-        library_size=len(library),
-        requirements=code.requirements,
+        library_size=library_size,
+        requirements=part.code.requirements,
         tensors=list(map(describe, program.tensors.values())),
         prepare=tuple(Step(step.name, step.reads, step.writes) for step in program.prepare),
         run=tuple(Step(step.name, step.reads, step.writes) for step in program.run),
+        dims=dict(part.dims),
         **{name: getattr(program, name) for name in _SHARED_FIELDS},
     )
-    if isinstance(about, Outcome):
-        record.outcome, record.assembly = about, code.assembly
+    if isinstance(part.about, Outcome):
+        record.outcome, record.assembly = part.about, part.code.assembly
     else:
-        record.operators = tuple(about)
-    plain = msgspec.to_builtins(record, enc_hook=str.__str__)  # TVM's strings are of a subclass
-    encoded = json.dumps(plain).encode()  # msgspec's own JSON has no infinity
-    body = b"".join([library, b"" if code.weights is None else code.weights.data, encoded])
-    files.replace(path, body + _ENDING.pack(hashlib.sha256(body).digest(), len(encoded), _MARK))
+        record.operators = part.about
+    return record
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Saved, Outcome | tuple[Operator, ...]]:
-    """What `write` was given."""
-
+def _restore(record: _Record) -> Program:
     def restore(stored: _Tensor) -> Tensor:
         promised = Interval(*stored.range) if stored.range else None
         return Tensor(stored.name, BY_LONG_NAME[stored.dtype], stored.shape, stored.const, range=promised)
 
-    payload, record = _unpack(path)
-    program = Program(
+    return Program(
         tensors={stored.name: restore(stored) for stored in record.tensors},
         prepare=record.prepare,
         run=record.run,
         **{name: getattr(record, name) for name in _SHARED_FIELDS},
     )
-    weights = None
-    if record.outcome is None:
-        weights = arrays.allocate(program.packed.size)
-        weights[: len(payload) - record.library_size] = payload[record.library_size :]
-    code = Saved(
-        program, record.requirements, weights, record.assembly, bytes(payload[: record.library_size])
-    )
-    return code, record.outcome or record.operators
 
 
-def _unpack(path: str | os.PathLike[str]) -> tuple[memoryview, _Record]:
+def _unpack(path: str | os.PathLike[str]) -> tuple[memoryview, list[_Record]]:
     contents = files.read(path)
     if len(contents) < _ENDING.size or not contents.endswith(_MARK):
         raise hwdesc.Error(f"`{path}` is no saved kernel or model, or it was cut short or stripped")
@@ -187,10 +208,12 @@ def _unpack(path: str | os.PathLike[str]) -> tuple[memoryview, _Record]:
                 f"`{path}` has format {stored['version']}, and this unicox reads up to {VERSION}: upgrade it"
             )
         if stored["version"] == 1 and "network" in stored:
-            stored = _migrate_network(stored["network"])
+            parts = [_migrate_network(stored["network"])]
         elif stored["version"] == 1:
-            stored = _migrate_kernel(stored, len(body) - length)
-        return body[:-length], msgspec.convert(stored, _Record)
+            parts = [_migrate_kernel(stored, len(body) - length)]
+        else:
+            parts = [stored] if stored["version"] == 2 else stored["parts"]
+        return body[:-length], msgspec.convert(parts, list[_Record])
     except (ValueError, KeyError, TypeError):
         raise hwdesc.Error(f"`{path}` is damaged") from None
 
@@ -203,7 +226,6 @@ def _migrate_kernel(old: Mapping[str, Any], library_size: int) -> dict[str, Any]
     prepared = [tensor["name"] for tensor in interface["prepared"]]
     tensors = *inputs, *interface["prepared"], interface["output"]
     return interface | {
-        "version": VERSION,
         "library": library_size,
         "tensors": [tensor | {"type": DTYPES[tensor["type"]].long_name} for tensor in tensors],
         "inputs": [tensor["name"] for tensor in inputs],
@@ -222,7 +244,6 @@ def _migrate_network(old: Mapping[str, Any]) -> dict[str, Any]:
     types = {name: ("uint8", [size]) for name, (_, size) in spans.items()}
     types |= {name: (dtype, shape) for _, dtype, shape, name in ports}
     return plan | {
-        "version": VERSION,
         "library": old["library"],
         "tensors": [{"name": name, "type": dtype, "shape": shape} for name, (dtype, shape) in types.items()],
         "inputs": [name for *_, name in plan["inputs"]],

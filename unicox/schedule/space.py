@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, combinations, product
 from math import ceil, inf, prod
+from typing import Any
 
 import hwdesc
 from hwdesc.detector import Dimension, Match, judge, stages
@@ -53,6 +54,11 @@ class BaseSpace(ABC):
     @cached_property
     def figures(self) -> Figures:
         return Figures.from_chip(self.chip)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """What else decides which kernels it has, and so belongs in the key of their trials."""
+        return {} if self.scratch is None else {"scratch": self.scratch}
 
     @property
     def matched(self) -> Workload:

@@ -73,8 +73,8 @@ class TaskKey:
     @staticmethod
     def from_space(space: BaseSpace, machine: str) -> "TaskKey":
         workload, description = keys.encode_workload(space.workload), keys.digest_description(space.chip)
-        if space.scratch is not None:  # it decides which kernels there are
-            workload = json.dumps(json.loads(workload) | {"scratch": space.scratch})
+        if space.limits:
+            workload = json.dumps(json.loads(workload) | space.limits)
         return TaskKey(
             workload, space.chip.name, machine, space.threads, space.instr or "", SPACE, description
         )

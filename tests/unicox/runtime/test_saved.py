@@ -80,10 +80,10 @@ def test_a_file_can_be_replaced_while_its_old_kernel_is_in_use(kernel, path):
     [("sme9", "lacks sme9"), ("architecture:vax", "the vax architecture"), ("vector_bits:96", "96 bits")],
 )
 def test_another_processor_is_refused_before_loading(path, need, words):
-    code, outcome = saved.read(path)
+    [(code, outcome, _)] = saved.read(path)
     assert code.requirements == hwdesc.machine.host.requirements(hwdesc.load("host"))
     needs = *code.requirements, need
-    saved.write(path, replace(code, requirements=needs, contents=b"not even a library"), outcome)
+    saved.write(path, [saved.Part(replace(code, requirements=needs, contents=b"no library"), outcome)])
     with pytest.raises(hwdesc.Error, match=words):
         unicox.load(path)
 

@@ -19,6 +19,7 @@ from unicox.codegen.cpu import build
 from unicox.runtime import arrays
 from unicox.runtime.network import Network
 from unicox.runtime.program import Program, Step
+from unicox.runtime.saved import Part
 
 POINTS, EXPRESSIONS = 256, 40
 INTEGERS = [U64, *(DTYPES[name] for name in ("i4", "u4", "i8", "u8", "i16", "u16", "i32", "u32", "i64"))]
@@ -88,7 +89,7 @@ def make_network(seed):
     lowered = build.Lowered(program, functions, ())
     chip = hwdesc.load("host")  # whose vectorizer would take most of the time
     chip = replace(chip, target=replace(chip.target, options={**chip.target.options, "opt-level": 1}))
-    return Network(build.build_network(lowered, arrays.allocate(program.packed.size), chip), ())
+    return Network((Part(build.build_network(lowered, arrays.allocate(program.packed.size), chip), ()),))
 
 
 def check(seed, compiler):
