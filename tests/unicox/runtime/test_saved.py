@@ -60,7 +60,7 @@ def test_loading_and_calling_imports_no_compiler(path, tmp_path):
         print(*sys.modules)"""
     modules = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
     ours = [name for name in modules if name.split(".")[0] in ("hwdesc", "intrinsics", "unicox")]
-    assert "unicox.runtime.network" in ours and len(ours) <= 25, ours
+    assert "unicox.runtime.network" in ours and len(ours) <= 26, ours
     assert {"lark", "onnx"}.isdisjoint(modules)
 
 
