@@ -26,7 +26,7 @@ def check_arena(program: Program, chip: Chip) -> None:
         own, copies = (
             sum(lives[n].size for n in fullest if (n in program.scratch) == s) for s in (False, True)
         )
-        hint = f"at the peak, tensors between layers take {own:,} bytes, and one layer's copies {copies:,}"
+        hint = f"its peak is {own:,} bytes of tensors between layers, plus {copies:,} of one layer's copies"
         raise Error(Diagnostic(f"the arena needs {arena:,} bytes, and {held}", hint=hint))
     arrays = sum(
         program.tensors[name].bytes for name in (*(t.name for t in program.varying), *program.outputs)

@@ -218,7 +218,7 @@ def test_only_the_analytical_model_is_taken_to_predict_seconds():
     stored("layer", 1e-4, 2e-4, 3e-4, model="Mine")
     execute("UPDATE trials SET predicted = -1 WHERE schedule = '2'")
     _, page = report()
-    assert "predicted, over" in page.text and "predicted, µs" not in page.text
+    assert "predicted, relative" in page.text and "predicted, µs" not in page.text
 
 
 def test_settings_get_sections_and_the_latest_description_is_current():
