@@ -40,7 +40,7 @@ _SENTENCES = {
         "each": "Makes a family: one instruction for each listed type or number.",
         "any": "A size that the compiler chooses for each call, as in `any 1 <= C <= 64`.",
         "needs": "Features that a chip must have for this instruction.",
-        "assume": "The values for which the instruction equals its `does`, as in `assume a <= 127`.",
+        "assume": "Where the instruction equals its `does`, as in `assume a <= 127` or `sum(k[2]) < 32768`.",
         "does": "What the instruction computes, as in `does c[n] += a[n, k] * b[n, k]`.",
         "emit": "The code that carries the instruction out. Without it, plain loops emulate the instruction.",
         "config": "Calls that set the unit's state. Each runs again only when its arguments change.",

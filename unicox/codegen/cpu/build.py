@@ -197,10 +197,11 @@ def lower(candidate: Candidate) -> Lowered:
 
 
 def list_instrs(candidate: Candidate) -> tuple[Instr, ...]:
-    """Its instruction and the transfers that serve that, or none if it is plain code."""
-    if not isinstance(candidate, Schedule) or (match := candidate.tiling.match).instr.name == plain.NAME:
+    """Its instruction and the transfers that serve that, then its fallback's. Plain code has none."""
+    if not isinstance(candidate, Schedule) or candidate.instr.name == plain.NAME:
         return ()
-    return match.instrs
+    others = list_instrs(candidate.fallback.candidate) if candidate.fallback else ()
+    return *candidate.tiling.match.instrs, *others
 
 
 def build(candidate: Candidate, chip: Chip, on_trial: bool = False) -> Built:
