@@ -21,6 +21,7 @@ from hwdesc.model.chip import Body
 from hwdesc.model.dtypes import DTYPES
 
 _WITHOUT_OPERANDS = "enter", "leave"
+_GIVEN = {"emit": ("thread", "inside"), "wait": ("pending",)}  # the numbers that the compiler gives a clause
 
 
 class Suggestion(NamedTuple):
@@ -113,6 +114,7 @@ class _Suggester:
             yield from self._offer(Role.FUNCTION, STATEMENT_FUNCTIONS)
         elif parent in BODIES:
             yield from (*self._offer_c_functions(), *self._offer(Role.FUNCTION, STEP_FUNCTIONS))
+        yield from self._offer(Role.VALUE, _GIVEN.get(parent, ()))
         if parent in BODIES or self._keyword == "each":
             yield from self._offer(Role.TYPE, DTYPES)
 

@@ -84,6 +84,11 @@ _SENTENCES = {
         "holds": "With `weights`, an exported model's weights lie in this memory.",
         "model": "A C function that stands in for the assembly wherever the model runs.",
     },
+    Role.VALUE: {
+        "thread": "In the subscripts of an `addr`, the thread's number in its group.",
+        "inside": "It is 0 where a GPU's copy lies beyond a border and must write zeros, and else 1.",
+        "pending": "How many of the latest batches a GPU's `wait` may leave in flight.",
+    },
     Role.FUNCTION: {
         "abs": "`abs(x)` is the magnitude.",
         "min": "`min(x, y)` is the smaller value, or NaN if either is.",

@@ -98,7 +98,7 @@ def list_places(spans):
             "b round",
         ),
         (HEAD + "    emit\n        for i in 0..2\n            g()\n        »", "let for y", "i"),
-        (HEAD + "    wait g(»)\n    enter let b = 1", "x", "b"),
+        (HEAD + "    wait g(»)\n    enter let b = 1", "x pending", "b inside"),
         (HEAD + "    enter g(»", "DIM", "x"),
     ],
 )
