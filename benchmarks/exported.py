@@ -93,7 +93,7 @@ def export(name: str, folder: Path, layers: int | None) -> None:
     with torch.no_grad():
         torch.onnx.export(module.eval(), arguments, f"{stem}.onnx", **names, dynamo=False, opset_version=18)
     quantization.quantize_dynamic(f"{stem}.onnx", f"{stem}-dynamic.onnx")
-    if name == "smollm2_step":
+    if name.startswith("smollm2"):
         for form, level in ("q4", None), ("q4i8", 4):
             model = onnx.load(f"{stem}.onnx")
             tool = MatMulNBitsQuantizer(model, block_size=32, is_symmetric=True, accuracy_level=level)

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from math import ceil
 from typing import Any
 
 from hwdesc.model import Chip, ceil_div
@@ -10,6 +11,7 @@ from unicox.cost.analytical import AnalyticalModel, overlap
 from unicox.estimator import forking, kernels, sweeps
 from unicox.estimator.rows import Row, add_up
 from unicox.network import budget, lowering, scratch
+from unicox.network.blocked import Blocked
 from unicox.network.graph import Graph, Opaque
 from unicox.network.grouping import Banded, Group, Rows, list_served
 from unicox.network.served import Served
@@ -25,7 +27,8 @@ def estimate_network(graph: Graph, chip: Chip, threads: int, model: Any) -> list
     """A row for each step, in running order. The graph stays as it is."""
     graph = graph.duplicate()
     _, groups, reasons, copies = lowering.plan_within_memory(graph, chip, threads=threads)
-    weights = sum(array.nbytes for array in graph.arrays.values())
+    unpacked = {one.name for group in groups if isinstance(group, Blocked) for one in group.main.sources}
+    weights = sum(array.nbytes for name, array in graph.arrays.items() if name not in unpacked)
     analytical = AnalyticalModel.from_chip(chip)
     tasks = budget.list_tasks(list_served(groups), chip, threads, copies)
     rows: dict[int, Row] = {}
@@ -38,6 +41,8 @@ def estimate_network(graph: Graph, chip: Chip, threads: int, model: Any) -> list
     def estimate(group: Group, threads: int) -> Row:
         if isinstance(group, Banded):
             return _add_bands(group, [estimate(kernel, 1) for kernel in group.kernels], analytical, threads)
+        if isinstance(group, Blocked):
+            return _fetch_weights(_estimate_panels(group, graph, threads), weights, analytical.figures)
         return rows[id(group)] if isinstance(group, Served) else _estimate_loops(group, analytical, threads)
 
     for group, alive in zip(groups, scratch.count_alive(groups, graph), strict=True):
@@ -96,6 +101,13 @@ def _fetch_weights(row: Row, weights: int, figures: Figures) -> Row:
     fetching = row.weight_bytes / home.bandwidth
     slower = row.scale(overlap(row.cycles, fetching) / row.cycles)
     return replace(slower, bound=home.name) if fetching > row.cycles else slower
+
+
+def _estimate_panels(group: Blocked, graph: Graph, threads: int) -> Row:
+    cycles, instr = ceil(group.panels.estimate_cycles(threads)), group.instr and group.instr.name
+    packed = sum(one.bytes for one in group.parameters if one and one.name in graph.arrays)
+    seconds = cycles / group.panels.figures.clock
+    return Row("", instr, cycles, None, seconds, 0, "compute", terms=group.main.terms, weight_bytes=packed)
 
 
 def _estimate_loops(group: Rows | Opaque, analytical: AnalyticalModel, threads: int) -> Row:

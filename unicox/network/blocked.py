@@ -8,14 +8,14 @@ picks.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
+from math import inf, prod
 from typing import NamedTuple
 
 import numpy as np
 from tvm import tirx
 
 from hwdesc import tir
-from hwdesc.model import BY_LONG_NAME, Affine, Chip, DType, Expr, Instr, Load, Tensor, typed
+from hwdesc.model import BY_LONG_NAME, Affine, Chip, DType, Expr, Instr, Load, Tensor, Workload, typed
 from hwdesc.model.subscripts import Extents
 from hwdesc.model.typed import apply, cast, type_of
 from unicox.codegen.cpu.panels import Buffers, generate
@@ -39,6 +39,11 @@ class Blocked(Rows):
     @property
     def instr(self) -> Instr | None:
         return None if self.panels.instr.name == plain.NAME else self.panels.instr
+
+    @property
+    def workload(self) -> Workload:
+        """What the instruction was matched with."""
+        return self.panels.match.workload
 
     def write_function(self, threads: int, chip: Chip) -> tuple[tirx.PrimFunc, list[Tensor]]:
         sizes = tuple(one and (one.dtype, one.size) for one in self.parameters)
@@ -90,8 +95,8 @@ def _write_function(chosen: Panels, sizes: Sequence[tuple[DType, int] | None], t
 
 
 def _list_readings(graph: Graph) -> Iterator[_Reading]:
-    """Those of products and of gathers."""
-    known = constants.find_known(graph)
+    """Those of products and of gathers. A table counts as known however large it is."""
+    known = constants.find_known(graph, most_points=inf)
     inner = {node.name: node for node in graph.nodes if node.name in known and not node.reduction}
     for node in (node for node in graph.nodes if node.name not in known):
         gathers = (load for load in node.loads if len(typed.loads_in(load)) > 1)

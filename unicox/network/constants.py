@@ -17,10 +17,10 @@ def is_exact(value: Expr) -> bool:
     return not any(operator in expr.FUNCTIONS for operator in typed.operators_in(value))
 
 
-def is_known(node: Node, known: Collection[str]) -> bool:
+def is_known(node: Node, known: Collection[str], most_points: float = _MOST_POINTS) -> bool:
     """Whether it can be computed here from these tensors."""
     from_known = all(source.name in known for source in node.sources)
-    return from_known and node.points <= _MOST_POINTS and is_exact(node.value)
+    return from_known and node.points <= most_points and is_exact(node.value)
 
 
 def compute(node: Node, arrays: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -43,11 +43,11 @@ def locate(load: Load) -> Affine | None:
     return offset
 
 
-def find_known(graph: Graph) -> set[str]:
+def find_known(graph: Graph, most_points: float = _MOST_POINTS) -> set[str]:
     """The tensors that are constant, or that `fold` would make so."""
     found = set(graph.arrays)
     for node in graph.nodes:
-        found |= {node.name} if is_known(node, found) else set()
+        found |= {node.name} if is_known(node, found, most_points) else set()
     return found
 
 

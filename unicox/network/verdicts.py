@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import hwdesc
 from unicox.network import lowering
+from unicox.network.blocked import Blocked
 from unicox.network.graph import Graph, Opaque
 from unicox.network.grouping import Banded
 from unicox.network.served import Served
@@ -26,7 +27,7 @@ def judge_operators(graph: Graph, chip: hwdesc.Chip) -> list[Judged]:
             found.append(Judged(group.origins[0].name if group.origins else "copy", [], group.reason))
             continue
         main = next((node for node in group.nodes if node.product), group.nodes[0])
-        verdicts = hwdesc.detect(group.workload, chip) if isinstance(group, Served) else []
+        verdicts = hwdesc.detect(group.workload, chip) if isinstance(group, Served | Blocked) else []
         usual = None if verdicts else "it is a Winograd transform around a product"
         name = main.origins[0].name if main.origins else "copy"
         found.append(Judged(name, verdicts, reasons.get(main.name, usual)))

@@ -40,6 +40,8 @@ _COLUMNS = 3  # tiles in a panel; with 4 and 8 rows, they fill 16 and 32 registe
 _MOST_ROWS = 8  # tiles in a block of accumulators
 _MOST_STEPS = 32  # in a pass, whose unpacked tiles stay in the first cache
 _LARGEST_TILE = 256  # elements, which are unpacked as one vector
+_LEAST_CALLS_PER_THREAD = 512
+_TO_SCALE, _TO_UNPACK = 4, 0.75  # calls that take as long as doing so to a tile, roughly as on a Zen 4
 _EXTENT = 3840  # of each axis of the product that the detector judges; any usual tile divides it
 _PANEL, _PASS, _STEP, _COLUMN = "a panel", "a pass", "a step", "a column"  # no lane can have these names
 _U8, _I32, _F32 = (DTYPES[name] for name in ("u8", "i32", "f32"))
@@ -181,6 +183,19 @@ class Panels:
         return self.span == 1 and 2 * held <= self.figures.registers
 
     @property
+    def calls(self) -> int:
+        return self.count * self.columns * self.row_blocks * self.rows * self.passes * self.steps
+
+    def count_threads(self, available: int) -> int:
+        return max(min(available, self.count, self.calls // _LEAST_CALLS_PER_THREAD), 1)
+
+    def estimate_cycles(self, threads: int) -> float:
+        """Those of the busiest thread, with the weights in a cache."""
+        each = 1 + _TO_SCALE / self.steps + _TO_UNPACK / (self.span * self.rows)
+        share = ceil_div(self.count, self.count_threads(threads)) / self.count
+        return share * self.calls * each / self.figures.issue(self.instr).rate
+
+    @property
     def x_strides(self) -> tuple[int, ...]:
         return _find_x_strides(self.match)
 
@@ -267,6 +282,8 @@ def _match(chip: Chip, x: DType, bits: int) -> Sequence[Match]:
 def _is_usable(match: Match, product: Product) -> bool:
     """Whether a call takes whole tiles of just the two factors, and leaves its sums to the processor."""
     instr, offsets = match.instr, match.binding.offsets
+    if match.binding.split:
+        return False
     if (
         match.placement
         or instr.windowed

@@ -13,6 +13,8 @@ import hwdesc
 import unicox
 from hwdesc.machine import toolchain
 from unicox.measure import qemu
+from unicox.network import compiling, constants, lowering, verdicts
+from unicox.network.blocked import Blocked
 from unicox.schedule.panels import Panels
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -189,11 +191,12 @@ def test_other_processors_give_the_peers_results(name):
     chip, net = hwdesc.load(name), Builder()
     if tool := qemu.missing(chip):
         pytest.skip(f"running it needs {tool}")
+    forms = (4, 0), (4, 4), (8, 4)
     model = net.model(
-        *(multiply(net, (9,), 64, 29, zeros="packed", accuracy_level=level) for level in (0, 4))
+        *(multiply(net, (9,), 64, 29, bits, zeros="packed", accuracy_level=n) for bits, n in forms)
     )
     network = unicox.compile(model, chip, trials=0, strict=True)
-    assert [chip.instrs[row.instr].written.dtype.name for row in products(network)] == ["f32", "i32"]
+    assert [chip.instrs[row.instr].written.dtype.name for row in products(network)] == ["f32", "i32", "i32"]
     compiler, emulator = (
         (*toolchain.compiler(chip.target), "-static"),
         (qemu._emulator(chip), "-cpu", qemu._cpu(chip)),
@@ -214,6 +217,24 @@ def test_plain_c_gives_the_peers_results(tmp_path):
     found = run_exported(unicox.compile(model, chip, trials=0), net.feeds)
     for pair in zip(found, run_peer(model, net.feeds), strict=True):
         assert_close(*pair)
+
+
+def test_estimate_and_match_know_the_instruction(tmp_path):
+    net, chip = Builder(), hwdesc.load("cascadelake")
+    model = net.model(multiply(net, (32,), 512, 480, accuracy_level=4))
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    [row] = (row for row in unicox.estimate(tmp_path / "model.onnx", chip) if row.multiply_adds)
+    assert (row.instr, row.weight_bytes) == ("vpdpbusd", 480 * (256 + 64))
+    assert 1 < row.cycles / (row.multiply_adds / 64 / chip.cost(row.instr).rate) < 2
+    judged = verdicts.judge_operators(compiling.read(model, {}), chip)
+    assert any(one.instr == "vpdpbusd" and one.applies for own in judged for one in own.verdicts)
+
+
+def test_a_table_too_large_to_fold_stays_narrow(monkeypatch):
+    net = Builder()
+    graph = compiling.read(net.model(multiply(net, (1,), 64, 48)), {})
+    monkeypatch.setattr(constants.find_known, "__defaults__", (100,))
+    assert any(isinstance(group, Blocked) for group in lowering.plan(graph, hwdesc.load("haswell"))[0])
 
 
 def test_a_wrongly_packed_weight_is_caught_while_compiling(monkeypatch):

@@ -29,7 +29,6 @@ from unicox.schedule.panels import Panels
 
 _I32, _F32 = DTYPES["i32"], DTYPES["f32"]
 _HALF = 16  # bits of a word that are placed in a float's fraction at a time
-_LEAST_CALLS_PER_THREAD = 512
 
 Use = Callable[[Index, Sequence[Expr]], Stmt]  # of a step, and its tiles of weights across the panel
 
@@ -50,8 +49,7 @@ def generate(panels: Panels, buffers: Buffers, threads: int) -> Stmt:
     sums = None if panels.product.x.is_float else _sum_passes(panels, buffers.x, body)
     if panels.height > 1 or panels.x.dtype != panels.product.x:
         buffers = buffers._replace(x=_copy_tiles(panels, buffers.x, body))
-    calls = panels.count * panels.columns * panels.row_tiles * panels.passes * panels.steps
-    threads = max(min(threads, panels.count, calls // _LEAST_CALLS_PER_THREAD), 1)
+    threads = panels.count_threads(threads)
 
     def thread(number: Index) -> Stmt:
         prelude: list[Stmt] = []
