@@ -36,7 +36,8 @@ class Worker:
     """Holding its `shield` makes `cancel` wait, for calls that would do harm if they were cut short."""
 
     def __init__(self) -> None:
-        self._cancelled, self._starts = False, 0
+        self._ready = self._cancelled = False
+        self._starts = 0
         self.shield = threading.Lock()
         self._start()
 
