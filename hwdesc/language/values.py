@@ -6,7 +6,7 @@ Operands and locals have a type of their own. Numbers and calls take the one tha
 from collections.abc import Mapping
 from itertools import chain
 from math import prod
-from operator import mul
+from operator import mul, sub
 from typing import Any, NamedTuple, TypeVar, cast
 
 from hwdesc.errors import Error, Location
@@ -27,7 +27,8 @@ STEP_FUNCTIONS = (*_BUILT_IN, "asm")
 class Values(NamedTuple):
     """The names that an expression can see. One that is `None` was defined with a mistake.
 
-    `hidden` are the operands of an instruction whose `enter` or `leave` this is.
+    `hidden` are the operands of an instruction whose `enter` or `leave` this is. `given` names the number
+    that this clause gets from the compiler.
     """
 
     operands: Mapping[str, Operand | None]
@@ -36,6 +37,7 @@ class Values(NamedTuple):
     has_c: bool
     hidden: frozenset[str] = frozenset()
     threads: int | None = None
+    given: str = "inside"
 
     def typed(self, node: syntax.Expr, expected: Vector) -> emit.Value:
         """A value of exactly that type."""
@@ -51,6 +53,8 @@ class Values(NamedTuple):
                 return self._lane(_known(self.locals[name]), node)
             case syntax.Name() | syntax.Negation() | syntax.Binary() if self._is_constant(node):
                 return _constant(self._number(node), expected, node.location)
+            case syntax.Name(self.given) if self.operands and self._is_free(self.given):
+                return emit.Given(emit.USUALLY_GIVEN[self.given], Vector(DTYPES["i32"]), self.given)
             case syntax.Name() | syntax.Subscripted():
                 return self.part(node)
             case syntax.Negation(inner):
@@ -96,7 +100,7 @@ class Values(NamedTuple):
             raise mistake(message, node.location)
         return emit.Part(operand.name, at, Vector(operand.dtype, lanes // (self.threads or 1)))
 
-    def _place(self, node: syntax.Expr) -> tuple[Operand, tuple[int, ...]]:
+    def _place(self, node: syntax.Expr, scope: Scope | None = None) -> tuple[Operand, tuple[int, ...]]:
         if not isinstance(node, syntax.Name | syntax.Subscripted):
             raise mistake("expected an operand", node.location)
         name, subscripts = (node.text, ()) if isinstance(node, syntax.Name) else (node.name, node.subscripts)
@@ -114,12 +118,35 @@ class Values(NamedTuple):
             raise mistake(f"`{name}` has {axes}, but here it has {found}", node.location)
         if operand.encoding and subscripts:
             raise _opaque(operand, node.location)
-        at = tuple(map(self.scope.integer, subscripts))
+        at = tuple(map((scope or self.scope).integer, subscripts))
         for index, extent, subscript in zip(at, operand.shape, subscripts, strict=False):
             if not 0 <= index < extent:
                 message = f"subscript {index} is outside `{name}`, whose extent here is {extent}"
                 raise mistake(message, subscript.location)
         return operand, at
+
+    def _is_free(self, name: str) -> bool:
+        return not any(name in names for names in (self.operands, self.locals, self.scope.values))
+
+    def _address(self, node: syntax.Call) -> emit.Address:
+        expect_arguments(node, 1)
+        [argument] = node.arguments
+        scopes = [self.scope]
+        if self.threads and self._is_free("thread"):
+            scopes = [self.scope.binding({"thread": number}) for number in range(self.threads)]
+        places = [self._place(argument, scope) for scope in scopes]
+        operand, positions = places[0][0], [at for _, at in places]
+        for at in positions:
+            _require_whole_bytes(operand, at, argument.location)
+        if len(set(positions)) == 1:
+            return emit.Address(operand.name, positions[0], node.location)
+        bits = range((len(positions) - 1).bit_length())
+        steps = tuple(tuple(map(sub, positions[1 << bit], positions[0])) for bit in bits)
+        address = emit.Address(operand.name, positions[0], node.location, steps)
+        if address.list_positions(self.threads) != positions:
+            hint = "as in `(thread >> 2) + 8 * (thread & 1)`"
+            raise mistake("each bit of `thread` must add a fixed amount here", argument.location, hint)
+        return address
 
     # Arithmetic
 
@@ -187,10 +214,7 @@ class Values(NamedTuple):
                 raise mistake("`base` passes a whole placed operand to a TIR built-in", node.location)
             return emit.Base(operand.name)
         if isinstance(node, syntax.Call) and node.function == "addr":
-            expect_arguments(node, 1)
-            operand, at = self._place(node.arguments[0])
-            _require_whole_bytes(operand, at, node.arguments[0].location)
-            return emit.Address(operand.name, at, node.location)
+            return self._address(node)
         return self.value(node)
 
     def _built_in(self, node: syntax.Call, expected: Vector | None) -> emit.Value:
