@@ -35,6 +35,7 @@ from unicox.network import (
 )
 from unicox.network.graph import Graph, Node, Opaque, Origin
 from unicox.network.grouping import Banded, Group, Rows
+from unicox.network.scaled import U8
 from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.operators import Operator
@@ -98,13 +99,14 @@ class Lowering:
         The weights may go into a block that is `shared` with other programs, at the given offsets.
         """
         lowered = self.finish()
-        weights = shared[0] if shared else arrays.allocate(lowered.program.packed.size)
+        weights = shared[0] if shared else arrays.zeros(Tensor("weights", U8, (lowered.program.packed.size,)))
         if shared:
             lowered = lowered._replace(
                 program=replace(lowered.program, shared=Allocation(shared[1], weights.size))
             )
         for name, view in arrays.split(weights, lowered.program.packed, lowered.program.tensors).items():
             view[...] = self.weights[name]
+            self.weights[name] = view  # so that the first copy is freed
         code = build.build_network(lowered, weights, self.chip)
         if host.can_run(self.chip):
             checking.check(code, self.groups, self.graph.arrays)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,11 +29,14 @@ from unicox.codegen.cpu import opaque
 from unicox.network import constants, legalizers
 from unicox.network.graph import Graph, Node, Opaque, Origin, Port, Value, define, find_factors
 from unicox.network.scatters import Scatters
+from unicox.runtime import arrays
+from unicox.runtime.program import LINE
 
 TYPES = tuple(name for name, dtype in BY_LONG_NAME.items() if not dtype.is_narrow)
 _PAST_NAN: Mapping[Combiner, Combiner] = {"max=": "maxnum=", "min=": "minnum="}
 _IDENTITIES = {"max=": tirx.min_value, "min=": tirx.max_value}
 _LONGEST_CAUSE = 300
+_LEAST_SHARED = 1 << 14  # elements of a constant
 _SCATTERS = ["relax.scatter_elements", "relax.scatter_nd"]
 
 
@@ -51,6 +55,26 @@ def legalize(module: Any) -> Any:
             return tvm.transform.Sequential(passes)(module)
         except Exception as error:
             raise hwdesc.Error(f"TVM can't legalize an operator: {cause(error)}") from error
+
+
+def make_constant(array: np.ndarray) -> Any:
+    """A Relax constant. A large one shares the array's memory if TVM can take that as it is."""
+    if array.size < _LEAST_SHARED or array.dtype.kind not in "fiu":
+        return relax.const(np.asarray(array, order="C"), array.dtype.name)
+    return relax.const(tvm_ffi.from_dlpack(arrays.bits(align_memory(array))))
+
+
+def view_constant(constant: Any) -> np.ndarray:
+    """The array of a Relax constant, which nobody may change, since a large one is no copy."""
+    is_shared = prod(constant.value.shape) >= _LEAST_SHARED and str(constant.value.dtype) != "bool"
+    return arrays.view("a constant", constant.value) if is_shared else constant.value.numpy()
+
+
+def align_memory(array: np.ndarray) -> np.ndarray:
+    """The array if it is contiguous and starts on a cache line, and else such a copy."""
+    if array.flags.c_contiguous and array.ctypes.data % LINE == 0:
+        return array
+    return arrays.copy(Tensor("constant", BY_LONG_NAME[array.dtype.name], array.shape), array)
 
 
 def cause(error: Exception) -> str:
@@ -132,7 +156,7 @@ class _Reader:
                     raise _Refused
                 return self.values[value]
             case tvm.ir.GenericConst():
-                return self.constant(value.value.numpy())
+                return self.constant(view_constant(value))
             case relax.ShapeExpr():
                 return self.constant(np.array(_fixed(value.values, "a shape"), np.int64))
             case relax.Tuple():

@@ -49,6 +49,16 @@ def as_bytes(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint8)
 
 
+def locate(array: np.ndarray) -> int:
+    """The address of a writable array that is contiguous and not empty."""
+    return _address(as_bytes(array) if array.dtype.isbuiltin == _NOT_NUMPYS else array)
+
+
+def borrow(address: int, size: int) -> np.ndarray:
+    """Bytes of memory that others must keep alive."""
+    return _wrap_memory(None, address, np.dtype(np.uint8), (size,), (1,))
+
+
 def copy(tensor: Tensor, array: np.ndarray) -> np.ndarray:
     made = empty(tensor)
     made[...] = array

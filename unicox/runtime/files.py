@@ -45,15 +45,15 @@ def read(path: str | os.PathLike[str]) -> bytes:
         return Path(path).read_bytes()
 
 
-def replace(path: str | os.PathLike[str], contents: bytes) -> None:
+def replace(path: str | os.PathLike[str], *parts: bytes | memoryview) -> None:
     """Replaces an older file in one step, so that a failure leaves that one whole."""
     draft = Path(path).parent / f".unicox-{uuid.uuid4().hex}"
     try:
         with explain_refusal("write", path):
-            if _is_stream(path):
-                Path(path).write_bytes(contents)
-            else:
-                draft.write_bytes(contents)
+            is_stream = _is_stream(path)
+            with (Path(path) if is_stream else draft).open("wb") as file:
+                file.writelines(parts)
+            if not is_stream:
                 draft.replace(path)
     finally:
         if os.path.exists(draft):

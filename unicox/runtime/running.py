@@ -1,10 +1,11 @@
 """Runs a network's steps, in memory of its own and in the caches that a caller lends it."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 import tvm_ffi
@@ -16,18 +17,27 @@ from unicox.runtime.program import Step
 from unicox.runtime.saved import Code
 
 
-class _Cache(NamedTuple):
-    """An input, and the output at `position` that updates it. `slots` are the calls' arguments for both."""
+@dataclass
+class _Cache:
+    """An input, and the output at `position` that updates it. `slots` are the calls' arguments for both.
+
+    They keep the `address` of the last memory but not that memory, so they hold only until a run ends.
+    """
 
     old: Tensor
     new: Tensor
     position: int
     slots: list[tuple[list[Any], int]]
-    own: Any
+    own: np.ndarray
+    address: int = 0
 
-    def lend(self, memory: Any) -> None:
-        for arguments, at in self.slots:
-            arguments[at] = memory
+    def lend(self, memory: np.ndarray) -> None:
+        """A decoder lends the same memory for every token, which then costs nothing."""
+        if (address := arrays.locate(memory)) != self.address:
+            self.address, handle = 0, tvm_ffi.from_dlpack(arrays.borrow(address, self.new.bytes))
+            for arguments, at in self.slots:
+                arguments[at] = handle
+            self.address = address
 
 
 class Runner:
@@ -67,14 +77,16 @@ class Runner:
             np.array([at + n for at, size in spans for n in range(size)], np.intp),
         )
         self._turn = kernel.DEVICE if program.exclusive else nullcontext()
-        passed = {name: _hand_over(array) for name, array in self.arrays.items()}
+        passed = {name: tvm_ffi.from_dlpack(arrays.as_bytes(array)) for name, array in self.arrays.items()}
         self._calls = [(code.loaded[s.name], [passed[name] for name in s.parameters]) for s in program.run]
         slots: dict[str, list[tuple[list[Any], int]]] = {name: [] for name in self.arrays}
         for step, (_, arguments) in zip(program.run, self._calls, strict=True):
             for at, name in enumerate(step.parameters):
                 slots[name].append((arguments, at))
         self._caches = [
-            _Cache(ports[old], ports[new], program.outputs.index(new), slots[old] + slots[new], passed[new])
+            _Cache(
+                ports[old], ports[new], program.outputs.index(new), slots[old] + slots[new], self.arrays[new]
+            )
             for new, old in program.updates.items()
         ]
         exiting.guard(self, [function for function, _ in self._calls])
@@ -87,7 +99,7 @@ class Runner:
             one.position: _find_memory(one, given[one.old.name], targets[one.position])
             for one in self._caches
         }
-        self._call_steps(list(map(_hand_over, lent.values())))
+        self._call_steps(lent.values())
         if self._checks and self._arena[self._flags].any():
             raise hwdesc.Error(next(message for flag, message in self._checks if flag.any()))
         results = []
@@ -102,6 +114,8 @@ class Runner:
     @exiting.calls_kernels
     def step_through(self) -> Generator[Step, None, None]:
         """Run on what the inputs' `arrays` hold, and pause after each step. All that it names is intact."""
+        for cache in self._caches:
+            cache.lend(cache.own)
         with self._turn:
             for step, (function, arguments) in zip(self._steps, self._calls, strict=True):
                 function(*arguments)
@@ -114,23 +128,16 @@ class Runner:
         return arrays.check_writable(output, given[output.name])
 
     @exiting.calls_kernels
-    def _call_steps(self, memories: Sequence[Any]) -> None:
-        """With these memories for the caches, which are not held on to afterwards."""
-        starts = sorted(zip((memory.data_ptr() for memory in memories), range(len(memories)), strict=True))
-        for (start, first), (later, second) in pairwise(starts):
-            if later - start < self._caches[first].new.bytes:
-                raise hwdesc.Error(
-                    f"`{self._caches[first].new.name}` overlaps `{self._caches[second].new.name}`"
-                )
-        try:
-            for cache, memory in zip(self._caches, memories, strict=True):
-                cache.lend(memory)
-            with self._turn:
-                for function, arguments in self._calls:
-                    function(*arguments)
-        finally:
-            for cache in self._caches:
-                cache.lend(cache.own)
+    def _call_steps(self, memories: Iterable[np.ndarray]) -> None:
+        """With these memories for the caches."""
+        for cache, memory in zip(self._caches, memories, strict=True):
+            cache.lend(memory)
+        for first, second in pairwise(sorted(self._caches, key=attrgetter("address"))):
+            if second.address - first.address < first.new.bytes:
+                raise hwdesc.Error(f"`{first.new.name}` overlaps `{second.new.name}`")
+        with self._turn:
+            for function, arguments in self._calls:
+                function(*arguments)
 
 
 def _find_memory(cache: _Cache, given: Any, target: np.ndarray | None) -> np.ndarray:
@@ -139,7 +146,3 @@ def _find_memory(cache: _Cache, given: Any, target: np.ndarray | None) -> np.nda
     if target is not None and arrays.is_plain(target) and arrays.is_same(source, target):
         return target
     return arrays.copy(cache.new, source)
-
-
-def _hand_over(array: np.ndarray) -> Any:
-    return tvm_ffi.from_dlpack(arrays.as_bytes(array))

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 import tvm
-from tvm import relax, te, tirx
+from tvm import te, tirx
 from tvm.relax import op
 
 import hwdesc
 from hwdesc.model import ceil_div
 from unicox.network.readers.onnx.converter import Attributes, Context, Converters, Value, dtype_of, shape_of
+from unicox.network.reading import make_constant, view_constant
 
 _BITS = 2, 4, 8
 _LEAST_BLOCK = 16
@@ -93,7 +94,7 @@ def _read_format(attributes: Attributes) -> tuple[int, int]:
 def _read_constant(value: Value | None, name: str) -> Any:
     if value is not None and not isinstance(value, tvm.ir.GenericConst):
         raise hwdesc.Error(f"its `{name}` must be constant")
-    return None if value is None else value.value.numpy()
+    return None if value is None else view_constant(value)
 
 
 def _reshape(array: np.ndarray | None, name: str, *shape: int) -> np.ndarray:
@@ -128,8 +129,7 @@ def _dequantize(ctx: Context, codes: np.ndarray, scales: Any, zeros: Any, axis: 
 
         return te.compute(codes.shape, element)
 
-    arrays = (np.asarray(array, order="C") for array in (codes, scales, zeros))
-    return ctx.builder.emit_te(tensor, *(relax.const(array, array.dtype.name) for array in arrays))
+    return ctx.builder.emit_te(tensor, *(make_constant(np.asarray(one)) for one in (codes, scales, zeros)))
 
 
 def _round_to_bytes(x: Any, block: int) -> Any:

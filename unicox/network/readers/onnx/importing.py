@@ -59,9 +59,10 @@ def _read_array(tensor: onnx.TensorProto) -> np.ndarray:
         message = f"the external data of `{tensor.name}` is not loaded"
         raise hwdesc.Error(Diagnostic(message, hint="pass the model's path"))
     try:
-        return onnx.numpy_helper.to_array(tensor)
+        array = onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError) as error:
         raise hwdesc.Error(f"the data of `{tensor.name}` is damaged or cut short: {error}") from None
+    return reading.align_memory(array) if array.dtype.name in TYPES else array
 
 
 def _to_expression(value: Any) -> Any:
@@ -70,7 +71,7 @@ def _to_expression(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.name not in TYPES:
         raise hwdesc.Error(f"the type {value.dtype.name} is not supported")
     if isinstance(value, np.ndarray):
-        return relax.const(np.array(value, order="C"), value.dtype.name)
+        return reading.make_constant(value)
     return value
 
 
@@ -243,7 +244,7 @@ class _Importer:
 
     def bind(self, result: Any, origin: Origin) -> Any:
         if isinstance(result, tvm.ir.GenericConst):
-            return result.value.numpy()
+            return reading.view_constant(result)
         if isinstance(result, np.ndarray | None):
             return result
         variable = self.builder.emit(result, f"result {len(self.origins)}")
