@@ -5,8 +5,11 @@
 
 A model with a `position` takes one token at a time, and both sides update its cache in place: ONNX Runtime's
 inputs and outputs are bound to the same memory. Any other model takes the whole prompt at once. Both sides
-get the same tokens. `cosine` is the least between their logits, and `top1` is how often they choose alike.
+get the same tokens. `cosine` is the mean between our logits and theirs. Quantized activations make a model
+chaotic, so `to_f32` and `ort_to_f32` hold each side against the original, whose name lacks the `-FORM`.
 `seconds` and `GB` are those of compiling by the command line, from an empty store.
+
+With `--hw haswell` on a newer processor, avx2_only.c holds ONNX Runtime to AVX2 too.
 """
 
 import argparse
@@ -19,11 +22,12 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 import overheads
+import sessions
 import timing
 
 import unicox
 
-_COLUMNS = "model threads ours_tokens ort_tokens over_ort cosine top1 coverage file_MB seconds GB"
+_COLUMNS = "model threads ours_tokens ort_tokens over_ort cosine to_f32 ort_to_f32 coverage MB seconds GB"
 
 Step = Callable[
     [np.ndarray, int], np.ndarray
@@ -32,19 +36,12 @@ Step = Callable[
 
 def compile_model(model: Path, threads: int, options: argparse.Namespace, path: Path) -> tuple[float, float]:
     """The seconds that it took, and the most bytes that it and its workers held together."""
-    command = [
-        sys.executable,
-        "-m",
-        "unicox",
-        "compile",
-        str(model),
-        f"--threads={threads}",
-        f"--output={path}",
-    ]
+    command = [sys.executable, "-m", "unicox", "compile", str(model), f"--output={path}", "--strict"]
+    command += [f"--hw={options.hw}", f"--threads={threads}"]
     command += [] if "step" in model.name else [f"--dim=sequence_length={options.tokens}"]
     command += [] if options.trials is None else [f"--trials={options.trials}"]
     with tempfile.TemporaryDirectory() as empty:
-        seconds, memory, table = overheads.watch([*command, f"--store={empty}/store.db", "--strict"])
+        seconds, memory, table = overheads.watch([*command, f"--store={empty}/store.db"])
     path.with_suffix(".txt").write_text(table)
     return seconds, memory
 
@@ -73,20 +70,17 @@ def with_unicox(network: unicox.Network) -> Step:
 
 
 def with_onnx_runtime(model: Path, network: unicox.Network, threads: int) -> Step:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    if threads > 1:
-        affinities = ";".join(str(core + 1) for core in timing.cores(threads)[1:])
-        options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
-    session, arrays = (
-        onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]),
-        allocate(network),
-    )
+    session, arrays = sessions.open_session(model, threads), allocate(network)
     binding = session.io_binding()
     for name, array in arrays.items():
         bind = binding.bind_input if name in network.inputs else binding.bind_output
         bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
     return make_step(arrays, lambda: session.run_with_iobinding(binding))
+
+
+def compare(one: np.ndarray, other: np.ndarray) -> float:
+    """The mean cosine between their rows."""
+    return np.mean((one * other).sum(1) / np.linalg.norm(one, axis=1) / np.linalg.norm(other, axis=1))
 
 
 def measure(model: Path, threads: int, options: argparse.Namespace, folder: Path) -> list[float]:
@@ -97,16 +91,17 @@ def measure(model: Path, threads: int, options: argparse.Namespace, folder: Path
     tokens = np.resize(np.load(options.prompt)["input_ids"], options.tokens).reshape(-1, each)
     turns = [(own, number * each) for number, own in enumerate(tokens)]
     sides = with_unicox(network), with_onnx_runtime(model, network, threads)
-    ours, theirs = (
-        np.concatenate([side(*turn).reshape(each, -1).astype(float) for turn in turns]) for side in sides
+    original = model.with_stem(model.stem.rpartition("-")[0] or model.stem)
+    ours, theirs, truth = (
+        np.concatenate([side(*turn).reshape(each, -1).astype(float) for turn in turns])
+        for side in (*sides, with_onnx_runtime(original, network, 1))
     )
-    cosines = (ours * theirs).sum(1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
     calls = [lambda side=side, later=later: side(*next(later)) for side in sides for later in [cycle(turns)]]
     timing.settle()
     with timing.pinned():
         rounds = [list(map(timing.one_round, calls)) for _ in range(options.rounds)]
     rates = [each / timing.typical(column) for column in zip(*rounds, strict=True)]
-    agreement = cosines.min(), np.mean(ours.argmax(1) == theirs.argmax(1))
+    agreement = compare(ours, theirs), compare(ours, truth), compare(theirs, truth)
     costs = path.stat().st_size / 1e6, seconds, memory / 1e9
     return [*rates, rates[0] / rates[1], *agreement, network.coverage, *costs]
 
@@ -119,6 +114,7 @@ def main() -> None:
     parser.add_argument(
         "--prompt", type=Path, help="has the `input_ids`; by default smollm2.npz beside the model"
     )
+    parser.add_argument("--hw", default="host", metavar="CHIP")
     parser.add_argument("--tokens", type=int, default=16)
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--trials", type=int)

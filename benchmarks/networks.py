@@ -23,6 +23,7 @@ import openvino
 import overheads
 import peak
 import pretrained
+import sessions
 import timing
 
 import hwdesc
@@ -44,12 +45,7 @@ def compiled(
 
 
 def with_onnx_runtime(path: Path, feeds: dict[str, np.ndarray], threads: int) -> Callable[[], np.ndarray]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.inter_op_num_threads = threads, 1
-    if threads > 1:
-        affinities = ";".join(str(core + 1) for core in timing.cores(threads)[1:])
-        options.add_session_config_entry("session.intra_op_thread_affinities", affinities)
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    session = sessions.open_session(path, threads)
     return lambda: session.run(None, feeds)[0]
 
 
