@@ -10,7 +10,9 @@ from unicox.cli import output
 
 
 def lsp(
-    stdio: Annotated[bool, typer.Option("--stdio", hidden=True, help="Some editors always pass it.")] = True,
+    stdio: Annotated[
+        bool, typer.Option("--stdio", hidden=True, help="It changes nothing; some editors pass it.")
+    ] = True,
 ) -> None:
     """Run the language server for .hw files.
 
