@@ -48,13 +48,11 @@ def complete(workspace: Workspace, document: Document, offset: int) -> tuple[Spa
 
 
 class _Suggester:
+    """`word` holds the added letter, after the `typed` characters that stood before the cursor."""
+
     def __init__(self, workspace: Workspace, document: Document, word: Word, typed: int) -> None:
-        self._workspace, self._document, self._word, self._typed = (
-            workspace,
-            document,
-            word,
-            word.text[:typed],
-        )
+        self._workspace, self._document = workspace, document
+        self._word, self._typed = word, word.text[:typed]
         self._context, self._keyword = word.context, word.context.keyword
         self._attributes = ATTRIBUTES.get(self._keyword, {})
         reader = ALIGNMENT if self._keyword == "instr" else self._attributes.get(word.attribute)

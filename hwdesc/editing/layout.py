@@ -72,10 +72,8 @@ class _Layout:
             rows = space_tokens(tokens, lead, INDENT * (1 + bool(line.children)))
         for number, code in rows.items():
             self.rows[first + number - 1] = Row(code, margins, bool(line.children))
-        # A `for` right after `emit` is a level of its own.
-        self.add_block(
-            line.children, line.keyword, margins, indent + INDENT * (1 + (is_body and bool(parsed.code)))
-        )
+        levels = 2 if is_body and parsed.code else 1  # a `for` right after `emit` is a level of its own
+        self.add_block(line.children, line.keyword, margins, indent + INDENT * levels)
 
 
 def _lines_up(line: Line, parent: str) -> bool:
