@@ -20,7 +20,7 @@ static long allow_cpuid(int allowed) { return syscall(SYS_arch_prctl, ARCH_SET_C
 static void answer(int number, siginfo_t *info, void *context) {
     greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
     if (info->si_code != SI_KERNEL || memcmp((void *)registers[REG_RIP], "\x0f\xa2", 2)) {
-        signal(number, SIG_DFL); /* a real fault, which now happens again */
+        ssignal(number, SIG_DFL); /* a real fault, which now happens again */
         return;
     }
     unsigned leaf = registers[REG_RAX], subleaf = registers[REG_RCX], a, b, c, d;
@@ -31,6 +31,11 @@ static void answer(int number, siginfo_t *info, void *context) {
     if (leaf == 7 && subleaf == 1) a = b = c = d = 0;
     registers[REG_RAX] = a, registers[REG_RBX] = b, registers[REG_RCX] = c, registers[REG_RDX] = d;
     registers[REG_RIP] += 2;
+}
+
+/* tvm-ffi would put a handler of its own in that one's place. */
+sighandler_t signal(int number, sighandler_t handler) {
+    return number == SIGSEGV ? SIG_DFL : ssignal(number, handler);
 }
 
 __attribute__((constructor)) static void start(void) {

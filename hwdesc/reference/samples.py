@@ -5,6 +5,7 @@ import math
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hwdesc.errors import Error
 from hwdesc.model.dtypes import DTYPES, Interval
@@ -12,6 +13,7 @@ from hwdesc.model.tensors import Tensor
 from hwdesc.model.workload import Workload
 
 _LARGEST_FLOAT_DRAWN = 8
+_MOST_DRAWN_AT_ONCE = 1 << 16
 
 
 def draw_inputs(workload: Workload, seed: int = 0) -> dict[str, np.ndarray]:
@@ -28,7 +30,7 @@ def draw_inputs(workload: Workload, seed: int = 0) -> dict[str, np.ndarray]:
         else:
             ends = np.array([math.ceil(tensor.values.low), math.floor(tensor.values.high)])
             array = (
-                draw_bell(tensor.values, tensor.spread, tensor.size, random)
+                draw_bell(tensor.values, tensor.spread, tensor.size, random, tensor.dtype.carrier.numpy)
                 if tensor.spread
                 else random.integers(ends[0], ends[1], tensor.size, tensor.dtype.carrier.numpy, endpoint=True)
             )
@@ -38,10 +40,19 @@ def draw_inputs(workload: Workload, seed: int = 0) -> dict[str, np.ndarray]:
     return inputs
 
 
-def draw_bell(values: Interval, spread: float, size: int, random: np.random.Generator) -> np.ndarray:
-    """Whole numbers with a normal distribution around an interval's middle, and clamped to it."""
-    drawn = np.rint(random.normal(math.ceil((values.low + values.high) / 2), spread, size))
-    return np.clip(drawn, math.ceil(values.low), math.floor(values.high)).astype(np.int64)
+def draw_bell(
+    values: Interval, spread: float, size: int, random: np.random.Generator, dtype: DTypeLike = np.int64
+) -> np.ndarray:
+    """Whole numbers with a normal distribution around an interval's middle, and clamped to it.
+
+    They are drawn in parts, since a layer may have many millions.
+    """
+    low, high = math.ceil(values.low), math.floor(values.high)
+    drawn = np.empty(size, dtype)
+    for part in np.split(drawn, range(_MOST_DRAWN_AT_ONCE, size, _MOST_DRAWN_AT_ONCE)):
+        real = random.normal(math.ceil((values.low + values.high) / 2), spread, part.size)
+        part[...] = np.clip(np.rint(real), low, high)
+    return drawn
 
 
 def longest_sum(workload: Workload) -> int:

@@ -189,15 +189,20 @@ class Lowering:
         self._add_step(step.function, [tensor.name for tensor in step.sources], step.results)
         self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=step.reason))
 
-    def share_functions(self) -> None:
+    def share_functions(self, only_scalars: bool) -> None:
         """Lets kernels that differ only in their numbers share a function too.
 
-        Not so where a number may have to stand in an instruction's own bits.
+        Not so where a number may have to stand in an instruction's own bits. Those that write `only_scalars`,
+        such as each layer's scales, lose no speed by it, and would take most of the time to compile.
         """
         if any(map(_may_embed_numbers, self._instrs.values())):
             return
+        scalar = {
+            step.name for step in self.steps if all(self._tensors[name].size == 1 for name in step.writes)
+        }
         functions = {name: one.function for one, name in self._functions.items()}
         ours = {name: function for name, function in functions.items() if not opaque.is_marked(function)}
+        ours = {name: function for name, function in ours.items() if name in scalar or not only_scalars}
         for function, tables in sharing.merge(ours, {step.name: len(step.reads) for step in self.steps}):
             symbol = next(iter(tables))
             functions = {name: one for name, one in functions.items() if name not in tables} | {
@@ -338,8 +343,7 @@ def lower_plan(
             found.add_banded(group, tuned, reasons)
         else:
             found.add_opaque(group)
-    if frugal or _is_frugal(chip):
-        found.share_functions()
+    found.share_functions(only_scalars=not (frugal or _is_frugal(chip)))
     listed = {(row.name, row.kind) for row in found.operators}
     for at, row in enumerate(found.operators):  # a dequantization is in each of its readers, but listed once
         found.operators[at] = replace(row, fused=tuple(pair for pair in row.fused if pair not in listed))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from math import isfinite
 
@@ -190,10 +191,16 @@ def explain_unserved(group: Sequence[Node], arrays: Mapping[str, np.ndarray], ch
         return "it only moves values, which is faster on the processor"
     if not node.sources or (served := describe(group, arrays, chip)) is None:
         return "no instruction can describe its expression or types"
-    verdicts = [one for one in hwdesc.detect(served.workload, chip) if one.instr in alike or node.product]
-    repays = node.product or served.workload.operation.tables
+    return _explain(replace(served.workload, name=""), chip, frozenset(alike), node.product)
+
+
+@lru_cache(maxsize=256)
+def _explain(workload: Workload, chip: Chip, alike: frozenset[str], is_product: bool) -> str | None:
+    """Equal layers are judged once."""
+    verdicts = [one for one in hwdesc.detect(workload, chip) if one.instr in alike or is_product]
+    repays = is_product or workload.operation.tables
     if any(v.applies and (repays or "pack" not in v.fixups or "stage" in v.fixups) for v in verdicts):
         return None
     if packing := [verdict.instr for verdict in verdicts if verdict.applies]:
         return f"`{packing[0]}` would need a packed copy, which costs more than it saves"
-    return hwdesc.explain(served.workload, chip, verdicts)
+    return hwdesc.explain(workload, chip, verdicts)

@@ -190,3 +190,16 @@ def test_weights_of_narrow_floats_are_dequantized(stored):
     w = net.DequantizeLinear(w, scale.astype("float8_e8m0fnu"), axis=0, block_size=4, output_dtype=1)
     _, found, expected = net.compiled(net.MatMul(net.input(np.eye(8, dtype=f32)), w))
     assert_same(found, expected)
+
+
+def test_dynamic_layers_share_their_code_whatever_their_scales():
+    net, results = Builder(), []
+    for scale in 0.5, 0.25, 2:
+        x, step, zero = net.DynamicQuantizeLinear(net.input(net.drawn(f32, 16, 576)), outputs=3)
+        sums = net.Cast(net.MatMulInteger(x, net.drawn(i8, 576, 16) // 4, zero), to=1)
+        results.append(net.Mul(sums, net.Mul(step, f32(scale))))
+    network, found, expected = net.compiled(*results)
+    for pair in zip(found, expected, strict=True):
+        assert_same(*pair)
+    steps = network._code.program.run
+    assert 3 * len({step.name for step in steps}) == len(steps)
