@@ -104,7 +104,7 @@ def _fetch_weights(row: Row, weights: int, figures: Figures) -> Row:
 
 
 def _estimate_panels(group: Blocked, graph: Graph, threads: int) -> Row:
-    cycles, instr = ceil(group.panels.estimate_cycles(threads)), group.instr and group.instr.name
+    cycles, instr = ceil(group.panels.estimate_cycles(threads)), group.instr.name if group.instr else None
     packed = sum(one.bytes for one in group.parameters if one and one.name in graph.arrays)
     seconds = cycles / group.panels.figures.clock
     return Row("", instr, cycles, None, seconds, 0, "compute", terms=group.main.terms, weight_bytes=packed)

@@ -169,7 +169,7 @@ def _multiply(reading: _Reading, graph: Graph, nodes: dict[str, Node], chip: Chi
     whole = node.change(apply("*", factor, found.value), name=name, axes=rows | columns)
     whole = replace(whole, origins=tuple(dict.fromkeys((*node.origins, *source.origins))))
     packed = [None if one is None else _add_array(graph, one) for one in chosen.pack(fields, scales, zeros)]
-    parameters = given.tensor, x_scales and x_scales.tensor, *packed, whole.tensor
+    parameters = given.tensor, x_scales.tensor if x_scales else None, *packed, whole.tensor
     kernel = Blocked([whole], 0, {name}, panels=chosen, parameters=parameters)
     sources = *whole.sources, *filter(None, packed)
     steps.append(Opaque(kernel, sources, whole.results, whole.origins, "its weights stay narrow"))

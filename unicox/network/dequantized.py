@@ -79,12 +79,13 @@ def recognize(value: Expr) -> Dequantized | None:
         value = value.value
     if not isinstance(value, Apply) or value.operator != "*" or value.dtype != F32:
         return None
-    (code, scale), zero = value.arguments, (Number(0, I32),)
+    code, scale = value.arguments
+    zero: Expr = Number(0, I32)
     code = code.value if isinstance(code, Cast) else code
     if isinstance(code, Apply) and code.operator == "-" and code.dtype in (I32, F32):
-        code, *zero = code.arguments
+        code, zero = code.arguments
     code = typed.strip_widening(code)
-    return Dequantized(code, *zero, scale) if isinstance(code, Load) and type_of(code) in BYTES else None
+    return Dequantized(code, zero, scale) if isinstance(code, Load) and type_of(code) in BYTES else None
 
 
 def find_blocks(found: Dequantized, product: Node) -> Blocks | None:

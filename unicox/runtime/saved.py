@@ -138,7 +138,8 @@ def write(path: str | os.PathLike[str], parts: Sequence[Part]) -> None:
     whole = {"version": VERSION, "parts": list(map(_describe, parts, map(len, libraries)))}
     plain = msgspec.to_builtins(whole, enc_hook=str.__str__)  # TVM's strings are of a subclass
     encoded = json.dumps(plain).encode()  # msgspec's own JSON has no infinity
-    body, digest = [*libraries, *([] if weights is None else [weights.data]), encoded], hashlib.sha256()
+    body: list[bytes | memoryview] = [*libraries, b"" if weights is None else weights.data, encoded]
+    digest = hashlib.sha256()
     for part in body:
         digest.update(part)
     files.replace(path, *body, _ENDING.pack(digest.digest(), len(encoded), _MARK))

@@ -99,8 +99,10 @@ def _read_constant(value: Value | None, name: str) -> Any:
 
 def _reshape(array: np.ndarray | None, name: str, *shape: int) -> np.ndarray:
     """Older files store these tensors flat."""
-    if array is None or array.size != prod(shape):
-        raise hwdesc.Error(f"its `{name}` must have {prod(shape)} elements, not {np.size(array)}")
+    if array is None:
+        raise hwdesc.Error(f"it has no `{name}`")
+    if array.size != prod(shape):
+        raise hwdesc.Error(f"its `{name}` must have {prod(shape)} elements, not {array.size}")
     return array.reshape(shape)
 
 
