@@ -145,7 +145,7 @@ class Panels:
     @property
     def columns(self) -> int:
         """The tiles across a panel."""
-        return min(_COLUMNS, ceil_div(self.product.columns, self.width))
+        return balance_size(ceil_div(self.product.columns, self.width), _COLUMNS)
 
     @property
     def count(self) -> int:
