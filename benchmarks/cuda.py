@@ -1,19 +1,26 @@
-"""Runs unicox's CUDA kernels for exactness, and times them beside cuBLAS and cuDNN.
+"""Checks and tunes unicox's CUDA kernels on a GPU, and times them beside cuBLAS and cuDNN.
 
-It needs an NVIDIA GPU, nvcc, cuBLAS and cuDNN 9. With --write it needs none of them: it leaves a folder of
-source, in which `make` does the rest on a machine that has them and perhaps no Python. If the libraries
-aren't where nvcc looks, give their -I and -L flags in the variable FLAGS.
+    python benchmarks/cuda.py --hw h100 out     # with the GPU in this machine, this is all
+    sh out/run.sh                               # or else, on the GPU's machine; then repeat the first line
 
-Both sides take the same row-major arrays, with channels last, and write the same type. Packing our const
-weights is not timed. cuDNN uses the fastest algorithm that its own search finds.
+The GPU's machine needs nvcc, cuBLAS and cuDNN 9, and no Python. If the libraries aren't where nvcc looks, see
+FLAGS and LIBRARIES in run.sh. Either command may be interrupted, and goes on where it was.
+
+The peers are candidates like ours, so one driver checks and times both, in a process each. They take the same
+row-major arrays, with channels last, and write the same type. Packing our const weights is not timed. cuDNN
+uses the fastest algorithm that its own search finds. Our time is the least of all our trials.
 """
 
 import argparse
-import shutil
+import logging
+import os
 import subprocess
 import sys
-import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
+from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import yaml
@@ -21,17 +28,11 @@ import yaml
 import hwdesc
 import unicox
 from hwdesc.language.workload_file import parse_workloads
+from unicox.measure.gpu.folder import Folder, Source
+from unicox.measure.gpu.site import Gpu
+from unicox.tuner import store
 
-MAKEFILE = """\
-run: compare
-\t./compare
-
-compare: cuda_peer.cu {objects}
-\tnvcc -O2 -arch={arch} $(FLAGS) $^ -o $@ $(or $(LIBRARIES),-lcublas -lcudnn)
-
-%.o: %.cu
-\tnvcc -w -arch={arch} -c $<
-"""
+PEER = Path(__file__).with_name("cuda_peer.cu")
 
 
 class Layer(NamedTuple):
@@ -77,6 +78,12 @@ class Layer(NamedTuple):
         }
         return parse_workloads(yaml.safe_dump([entry], sort_keys=False))[self.name]
 
+    def peer(self) -> Source:
+        numbers = {"bytes": int(self.dtype == "i8")} | dict(zip(self._fields[1:], self[1:], strict=True))
+        macros = "".join(f"#define {name.upper()} {number}\n" for name, number in numbers.items())
+        name = "cuBLAS" if self.size == 1 else "cuDNN"
+        return Source(name, name, macros + PEER.read_text(), f"-l{name.lower()}")
+
 
 SHAPES = [
     (4096, 1, 4096, 4096),
@@ -94,39 +101,86 @@ SHAPES = [
 LAYERS = [Layer(dtype, *shape) for dtype in ("f16", "i8") for shape in SHAPES]
 
 
-def write(folder: Path, chip: hwdesc.Chip, layers: list[Layer]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for layer in layers:
-        kernel = unicox.tune(layer.workload(), chip, trials=0)
-        kernel.export(folder / f"{layer.name}.cu")
-        print(f"{layer.name}: {kernel.instr}", file=sys.stderr)
-    includes = "".join(f'#include "{layer.name}.h"\n' for layer in layers)
-    entries = "".join(f" \\\n  LAYER({layer.name}, {', '.join(map(str, layer[1:]))})" for layer in layers)
-    (folder / "layers.h").write_text(f"{includes}\n#define LAYERS{entries}\n")
-    objects = " ".join(f"{layer.name}.o" for layer in layers)
-    (folder / "Makefile").write_text(MAKEFILE.format(arch=chip.target.options["arch"], objects=objects))
-    shutil.copy(Path(__file__).with_name("cuda_peer.cu"), folder)
+class Row(NamedTuple):
+    """`ours` and `peer` are seconds, once they are known."""
+
+    layer: Layer
+    instr: str | None
+    ours: float | None
+    peer: float | None
+    note: str
+
+
+def advance(layer: Layer, chip: str, path: Path, trials: int) -> Row:
+    """Take in a layer's results, and write its next round."""
+    logging.getLogger("unicox").addFilter(lambda record: "failed" in record.getMessage())
+    workload, folder = layer.workload(), Folder(path, hwdesc.load(chip))
+    [digest] = folder.add(workload, [layer.peer()])
+    try:
+        kernel = unicox.tune(workload, chip, trials=trials, store=path / "store.db", candidates=path)
+    except hwdesc.Error as error:
+        return Row(layer, None, None, None, " ".join(str(error).split()))
+    peer = folder.read_results().by_digest.get(digest)
+    note = (
+        ""
+        if not peer
+        else f"the peer {peer.error}"
+        if peer.error
+        else "the peer is inexact" * bool(peer.fault)
+    )
+    return Row(layer, kernel.instr, kernel.seconds, peer and peer.seconds, note)
+
+
+def report(rows: list[Row], folder: Folder) -> bool:
+    """Print the table, and tell whether every candidate of ours was exact."""
+    results = folder.read_results()
+    print(f"{results.device.name if results.device else 'Nothing has run yet'}")
+    print(f"{'layer':42}{'instruction':20}{'ours, us':>10}{'TOP/s':>8}{'peer, us':>10}{'speed':>7}")
+    for layer, instr, ours, peer, note in rows:
+        figures = [(ours and ours * 1e6, 10), (ours and 2e-12 * layer.workload().operation.points / ours, 8)]
+        figures += [(peer and peer * 1e6, 10), (ours and peer and peer / ours, 7)]
+        cells = (f"{figure:{width}.2f}" if figure else "-".rjust(width) for figure, width in figures)
+        print(f"{layer.name:42}{instr or '(failed)':20}{''.join(cells)}  {note}".rstrip())
+    if speeds := [row.peer / row.ours for row in rows if row.ours and row.peer]:
+        middle, mean = median(speeds), geometric_mean(speeds)
+        print(f"speed: median {middle:.2f}, geometric mean {mean:.2f}, least {min(speeds):.2f}")
+    stored = store.read_tables(folder.path / "store.db")["trials"] if results.device else []
+    failed = [trial["error"] for trial in stored if trial["error"]]
+    print(f"{len(stored)} trials, of which {len(failed)} failed", *dict.fromkeys(failed), sep="\n    ")
+    return not failed and all(row.instr for row in rows)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path, help="for the candidates, their results and the store")
     parser.add_argument("--hw", required=True, metavar="CHIP", help="the GPU: t4, a100, h100 or a .hw file")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the layers with this in their names")
     parser.add_argument(
-        "--write", type=Path, metavar="FOLDER", help="write the source there, and run nothing"
+        "--trials", type=int, default=8, metavar="N", help="for each layer; a later run may add more"
     )
     options = parser.parse_args()
     if not (layers := [layer for layer in LAYERS if options.only in layer.name]):
         parser.error(f"the layers are {', '.join(layer.name for layer in LAYERS)}")
     try:
         chip = hwdesc.load(options.hw)
-        if chip.target.kind != "cuda":
-            parser.error(f"`{chip.name}` has no `cuda` target")
-        with tempfile.TemporaryDirectory() as scratch:
-            write(options.write or Path(scratch), chip, layers)
-            return 0 if options.write else min(subprocess.call(["make", "-s", "-j8", "-C", scratch]), 1)
-    except (hwdesc.Error, OSError) as error:
+        folder, is_here = Gpu.from_folder(chip, options.folder).folder, Gpu.find(chip) is not None
+        step = partial(advance, chip=options.hw, path=options.folder, trials=options.trials)
+        with ProcessPoolExecutor(
+            min(len(layers), len(os.sched_getaffinity(0))), get_context("spawn")
+        ) as pool:
+            rows = list(pool.map(step, layers))
+            while is_here:
+                before = len(folder.read_results().by_digest)
+                subprocess.run(["sh", folder.script], check=True)
+                if len(folder.read_results().by_digest) == before:
+                    break
+                rows = list(pool.map(step, layers))
+        is_exact = report(rows, folder)
+    except (hwdesc.Error, OSError, subprocess.CalledProcessError) as error:
         parser.exit(2, f"{error}\n")
+    if not is_here:
+        print(f"For what still waits, run `sh {folder.script}` on the GPU's machine, and then this again.")
+    return int(not is_exact)
 
 
 if __name__ == "__main__":

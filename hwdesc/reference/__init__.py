@@ -7,7 +7,7 @@ against the result.
 
 from hwdesc.reference.comparison import expected, mismatch, tolerance
 from hwdesc.reference.evaluation import apply, compute, compute_value, evaluate, evaluate_at
-from hwdesc.reference.samples import draw_bell, draw_inputs
+from hwdesc.reference.samples import draw_bell, draw_inputs, sample_points
 from hwdesc.reference.steering import can_hide, steer_inputs
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "evaluate_at",
     "expected",
     "mismatch",
+    "sample_points",
     "steer_inputs",
     "tolerance",
 ]

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import tempfile
@@ -28,6 +29,22 @@ FLAGS = "-std=c++17", "-w", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=of
 SANITIZERS = "-fsanitize=address,alignment", "-fno-sanitize-recover"
 WAVE = 64
 JUNK = b"\xfb"
+WITHOUT_ASM = (  # a script for sed, which puts a call of the shim in place of each statement of inline PTX
+    r'/^ *asm volatile\(/ {s/"[=+]?[a-z]"\(/(/g; s/" :  : /" : /; s/ : ("memory")?\);$/});/;'
+    r's/" : /", {/; s/ : /, /; s/asm volatile/emulation::run_ptx/}'
+)
+NVCC = """#!/bin/sh
+arguments= linked={runtime}
+for argument; do
+  case $argument in
+    --* | -O2) ;;
+    *.cu) sed -E '{without_asm}' "$argument" >"build/$$.cpp" && arguments="$arguments build/$$.cpp" ;;
+    -c) linked= arguments="$arguments -c" ;;
+    *) arguments="$arguments $argument" ;;
+  esac
+done
+exec g++ {flags} $arguments $linked
+"""
 
 
 class Fault(AssertionError):
@@ -57,14 +74,14 @@ def runtime():
     return folder
 
 
-def without_asm(source):
-    """The source with a call of the shim for each statement of inline PTX."""
-
-    def convert(statement):
-        operands = re.sub(r'"[=+]?\w"', "", ", ".join(filter(None, statement.group(2, 3))))
-        return f"emulation::run_ptx({statement[1]}, {{{operands}}});"
-
-    return re.sub(r'asm volatile\(("(?:[^"\\]|\\.)*") : (.*) : (.*) : (?:"memory")?\);', convert, source)
+def install_nvcc(folder):
+    """Write a program `nvcc` into the folder, which builds for the emulation. It returns a PATH with that."""
+    built = runtime().name
+    flags = shlex.join([*FLAGS, *SANITIZERS, "-I", built, "-include", f"{built}/shim.h"])
+    script = Path(folder, "nvcc")
+    script.write_text(NVCC.format(flags=flags, without_asm=WITHOUT_ASM, runtime=f"{built}/runtime.o"))
+    script.chmod(0o755)
+    return f"{folder}{os.pathsep}{os.environ['PATH']}"
 
 
 def assert_exact(code, seed=0, edit=lambda source: source):
@@ -130,7 +147,8 @@ def run(source, contents, output, shared):
         paths = [Path(folder, str(number)) for number in range(len(contents))]
         for path, data in zip(paths, contents, strict=True):
             path.write_bytes(data)
-        Path(folder, "kernel.cpp").write_text(without_asm(source))
+        Path(folder, "kernel.cu").write_text(source)
+        Path(folder, "kernel.cpp").write_bytes(call("sed", "-E", WITHOUT_ASM, f"{folder}/kernel.cu"))
         included = "-I", built, "-include", f"{built}/shim.h"
         call(
             "g++",

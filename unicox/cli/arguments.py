@@ -54,6 +54,14 @@ Store = Annotated[
     Path | None,
     typer.Option(metavar="PATH", dir_okay=False, help=STORE_HELP),
 ]
+Candidates = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER",
+        file_okay=False,
+        help="For a GPU in another machine: write the next trials into this folder, and read their results.",
+    ),
+]
 Model = Annotated[
     str | None,
     typer.Option(

@@ -55,6 +55,7 @@ def collect(
         int | None,
         typer.Option(min=1, metavar="N", help="How many workloads to draw for each design; all by default."),
     ] = None,
+    candidates: arguments.Candidates = None,
     as_json: arguments.Json = False,
 ) -> None:
     """Time many schedules of each workload, as training data for cost models.
@@ -75,8 +76,15 @@ def collect(
                     chips = list_designs(hw, arguments.parse_vary(vary), designs, seed)
             elif designs:
                 raise output.BadCall("--designs draws from the values of --vary, and none are given")
+            if candidates and (vary or repeat):
+                raise output.BadCall(
+                    "--candidates serves one chip and times each program once: drop --vary and --repeat"
+                )
             quota = Quota(threads or [1], instrs, uniform, promising, seed, layers)
-            for collector in (Collector(chip, folder) for chip in chips):
+            for chip in chips:
+                collector = Collector(
+                    chip, folder, candidates and destinations.open_candidates(chip, candidates)
+                )
                 destinations.prepare_folder(folder, [collector.source.file_name])
                 path = folder if vary else folder / collector.source.file_name
                 for task in chain(collector.collect(loaded, quota), collector.repeat(loaded, repeat, seed)):

@@ -3,11 +3,16 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hwdesc.errors import Diagnostic
 from unicox.cli.output import BadCall, blame_call
 from unicox.codegen import export
 from unicox.runtime import files
+
+if TYPE_CHECKING:
+    from hwdesc.model import Chip
+    from unicox.measure.sites import Site
 
 _FORMATS = {
     "source code": ".c .cc .cpp .cu .cxx .h .hpp .py .rs",
@@ -50,6 +55,13 @@ def prepare_folder(folder: Path, names: Iterable[str]) -> None:
         files.make_folder(folder)
     for name in names:
         check_file(folder / name)
+
+
+def open_candidates(chip: "Chip", folder: Path) -> "Site":
+    from unicox.tuner import gpu
+
+    with blame_call():
+        return gpu.open_folder(chip, folder)
 
 
 def prepare_weights(path: Path) -> None:

@@ -63,6 +63,7 @@ def tune(
     key: Annotated[
         str | None, typer.Option(metavar="NAME", help="The tracker's key for those boards.")
     ] = None,
+    candidates: arguments.Candidates = None,
     folder: Annotated[
         Path | None,
         typer.Option(
@@ -98,6 +99,8 @@ def tune(
                 arguments.require(instr, [*chip.instrs, *chip.lacking], f"`{chip.name}` has no instruction")
             ranker = None if model is None else arguments.load_model(model)
             _check_tracker(tracker, key)
+            if candidates:
+                destinations.open_candidates(chip, candidates)
             names = export.make_identifiers(workload.name for workload in loaded)
             if folder:
                 _prepare_folder(folder, names, chip, suffix)
@@ -119,6 +122,7 @@ def tune(
                             progress=show,
                             tracker=tracker,
                             key=key,
+                            candidates=candidates,
                         )
                     row = replace(row, **{name: getattr(kernel, name) for name in _FROM_KERNEL})
                     if kernel.instr is None:

@@ -26,12 +26,23 @@ class Unrun:
     """The kernel was built, and nothing ran it."""
 
 
+class Waiting:
+    """The kernel lies ready for another machine, and its result isn't back yet."""
+
+
+@dataclass
+class Awaited(Exception):
+    """No winner is known until the results that are `Waiting` are back. The `barred` instructions failed."""
+
+    barred: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True)
 class Wrong:
     reason: str
 
 
-Outcome = Seconds | Cycles | Exact | Unrun | Wrong
+Outcome = Seconds | Cycles | Exact | Unrun | Waiting | Wrong
 
 
 @dataclass(frozen=True)

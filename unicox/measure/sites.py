@@ -13,10 +13,9 @@ import numpy as np
 import hwdesc
 from hwdesc.machine import host
 from hwdesc.model import Chip, Workload
-from unicox.codegen.cpu.build import Built
 from unicox.cost.shortlisting import Ranked
 from unicox.measure import trial, worker
-from unicox.measure.outcomes import UNBUILT, UNTIMED, Cycles, Outcome, Seconds, Trial, Unrun
+from unicox.measure.outcomes import UNBUILT, UNTIMED, Cycles, Outcome, Seconds, Trial, Unrun, Waiting
 from unicox.measure.trial import Exam, Job
 from unicox.measure.worker import Failure, Worker
 from unicox.runtime import cores
@@ -35,6 +34,7 @@ class Site(ABC):
 
     If it `is_local`, kernels run on the cores that build them, and each stays in the worker that built it.
     With a `batch_size`, it times that many together. If it `counts_all`, its counter sees plain code too.
+    One that `is_deferred` leaves its trials for the user to run elsewhere, and has their results later.
     """
 
     chip: Chip
@@ -42,6 +42,7 @@ class Site(ABC):
     times = False
     is_local = False
     counts_all = False
+    is_deferred = False
     batch_size = 0
 
     @property
@@ -53,6 +54,10 @@ class Site(ABC):
     def stage(self) -> str:
         """What a kernel that it checked without timing ran under."""
         return "emulation"
+
+    def recall(self, workload: Workload) -> list[str]:
+        """The keys of the candidates that it was given earlier, if it `is_deferred`."""
+        return []
 
     @abstractmethod
     def build(self, one: Worker, task: str, candidate: Any) -> Any:
@@ -66,7 +71,7 @@ class Site(ABC):
         """Examine several kernels, in order, on a site that has a `batch_size`."""
         raise NotImplementedError
 
-    def check(self, code: Built, workload: Workload) -> Outcome:
+    def check(self, code: Any, workload: Workload) -> Outcome:
         """Give the very code that a caller gets the `FINAL` exam."""
         return Unrun()
 
@@ -93,6 +98,23 @@ class Nowhere(Site):
 
 
 @dataclass
+class Recorded(Site):
+    """A machine that is out of reach. Only the trials that a store has of it count."""
+
+    chip: Chip
+    machine: str
+
+    times = is_deferred = True
+    batch_size = 1
+
+    def build(self, one: Worker, task: str, candidate: Any) -> None:
+        return None
+
+    def run_together(self, jobs: Sequence[Job]) -> Iterator[Outcome | Failure]:
+        return (Waiting() for _ in jobs)
+
+
+@dataclass
 class Measurer:
     site: Site
     workers: Sequence[Worker]
@@ -105,7 +127,7 @@ class Measurer:
     _cores: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(cores.available()))
 
     def trials(self, batch: Sequence[Ranked], timed: bool = True) -> Iterator[Trial]:
-        """A trial of each candidate, as soon as it ends.
+        """A trial of each candidate, as soon as it ends. One that is still waiting has none.
 
         On a local site all are built first, so that each is timed while the other workers rest.
         """
@@ -153,7 +175,8 @@ class Measurer:
         instrs = [entry.instr for entry in entries]
         jobs = [self._make_job(one, True, self._worked.union(instrs[:at])) for at, one in enumerate(entries)]
         for entry, outcome in zip(entries, self.site.run_together(jobs), strict=True):
-            yield self._note(entry, outcome)
+            if not isinstance(outcome, Waiting):
+                yield self._note(entry, outcome)
 
     def _make_job(self, entry: Ranked, timed: bool, proven: Collection[str | None]) -> Job:
         """The first timed trial of each instruction is also checked on NaN and infinity."""

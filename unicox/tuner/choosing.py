@@ -40,7 +40,8 @@ class Chooser:
         chosen: list[Ranked] = []
         while len(chosen) < count and np.isfinite(expected).any():
             doubt = np.sqrt(np.maximum(((self._traits @ covariance) * self._traits).sum(axis=1), 0))
-            row = int(np.argmin(expected - _OPTIMISM * doubt * bool(seconds or chosen)))
+            is_first = not (seconds or chosen) and np.isfinite(expected[0])
+            row = 0 if is_first else int(np.argmin(expected - _OPTIMISM * doubt))
             chosen.append(self._ranked[row])
             expected[row] = np.inf
             lesson = covariance @ self._traits[row]  # its trial is coming, so its like promise less news

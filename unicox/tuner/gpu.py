@@ -3,10 +3,11 @@
 import logging
 from heapq import nsmallest
 from math import inf, prod
+from pathlib import Path
 
 import hwdesc
 from hwdesc.model import Chip, Instr, Workload, ceil_div
-from unicox.codegen.gpu import probes, program
+from unicox.codegen.gpu import cuda, probes, program
 from unicox.codegen.gpu.backends import BACKENDS
 from unicox.codegen.gpu.build import Built
 from unicox.codegen.gpu.products import Product
@@ -15,6 +16,7 @@ from unicox.codegen.gpu.space import Candidate, Space
 from unicox.cost.analytical import AnalyticalModel
 from unicox.cost.gpu import LAUNCH
 from unicox.cost.shortlisting import Model, Ranked, rank
+from unicox.measure.gpu.site import Gpu
 from unicox.measure.sites import Nowhere, Site
 from unicox.schedule import plain
 from unicox.schedule.candidates import Loops
@@ -46,7 +48,12 @@ def site(chip: Chip) -> Site:
     if tool := BACKENDS[chip.target.kind].missing():
         _log.warning(f"nothing is compiled for `{chip.name}`, since {tool} is missing")
         return Nowhere(chip, None)
-    return Nowhere(chip, compile_and_search)
+    return Gpu.find(chip, compile_and_search) or Nowhere(chip, compile_and_search)
+
+
+def open_folder(chip: Chip, path: Path) -> Site:
+    """The site for a GPU in another machine, to which the user takes this folder."""
+    return Gpu.from_folder(chip, path, None if cuda.missing() else compile_and_search)
 
 
 def compile_and_search(candidate: Candidate, chip: Chip) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from unicox.cost import models
 from unicox.cost.shortlisting import Model, Ranked
-from unicox.measure.outcomes import Trial
+from unicox.measure.outcomes import Awaited, Trial
 from unicox.measure.sites import Measurer, Site
 from unicox.schedule.candidates import AnyCandidate
 from unicox.schedule.space import BaseSpace
@@ -70,7 +70,10 @@ class Search:
         raise explain_failure(self.space.chip, history)
 
     def measure(self, trials: int, progress: Progress) -> Winner:
-        """The fastest candidate after so many trials, of which the stored ones are a part."""
+        """The fastest candidate after so many trials, of which the stored ones are a part.
+
+        It raises `Awaited` if the site has none to show yet.
+        """
         history = self._read_history()
         earlier = len(history.trials)
 
@@ -78,10 +81,11 @@ class Search:
             good, done = history.good(), len(history.trials)
             progress(done, max(total, done), good[0].time if good else None)
 
-        if earlier < trials:
-            with self.site.measurer(trials - earlier, self._is_counted) as measurer:
-                self._explore(measurer, history, trials, report)
-                if len(history.trials) > earlier and not self._is_counted:
+        recalled = set(self.site.recall(self.space.workload)) - history.times().keys()
+        if earlier < trials or recalled:
+            with self.site.measurer(max(trials - earlier, len(recalled)), self._is_counted) as measurer:
+                self._explore(measurer, history, trials, recalled, report)
+                if len(history.trials) > earlier and not (self._is_counted or self.site.is_deferred):
                     self._play_off(measurer, history)
         report(len(history.trials))
         for winner in history.good(first=self.records.winner()):
@@ -91,22 +95,39 @@ class Search:
         raise explain_failure(self.space.chip, history)
 
     def _explore(
-        self, measurer: Measurer, history: History, trials: int, report: Callable[[int], None]
+        self,
+        measurer: Measurer,
+        history: History,
+        trials: int,
+        recalled: Collection[str],
+        report: Callable[[int], None],
     ) -> None:
-        """The search goes beyond `trials` for as long as none has worked and there is hope."""
+        """The search goes beyond `trials` for as long as none has worked and there is hope.
+
+        It starts with what the site has `recalled`, and stops at a batch whose results aren't all there.
+        """
         report(trials)
         history.ranked = self._shortlist()
         by_key, chooser = {entry.key: entry for entry in history.ranked}, Chooser(self.space, history.ranked)
-        while (left := trials - len(history.trials)) > 0 or not history.good():
+
+        def choose() -> list[Ranked]:
+            if (left := trials - len(history.trials)) <= 0 and history.good():
+                return []
             usual = max(_BATCH if history.good() else 1, len(measurer.workers), self.site.batch_size)
-            size = min(usual, max(left, 1))
-            if not (batch := chooser.choose(size, history.times(), history.barred())):
-                break
+            return chooser.choose(min(usual, max(left, 1)), history.times(), history.barred())
+
+        batch = [entry for entry in history.ranked if entry.key in recalled] or choose()
+        while batch:
+            expected = len(history.trials) + len(batch)
             for trial in measurer.trials(batch):
                 self._keep(trial, by_key[trial.schedule])
                 history.trials.append(trial)
                 report(trials)
             refuse_finite_only(self.space, history.trials)
+            batch = choose() if len(history.trials) == expected else []
+            if len(history.trials) < expected and not history.good():
+                history.warn()
+                raise Awaited(frozenset(filter(None, history.barred())))
 
     def _play_off(self, measurer: Measurer, history: History) -> None:
         """Time the best few again, in turns, since the least of many noisy times is mostly the luckiest."""

@@ -187,6 +187,20 @@ def open_scratch() -> Iterator[Records]:
         yield Records(connection, TaskKey("", "", "", 0, "", 0, ""), "")
 
 
+def find_machine(path: str | os.PathLike[str] | None, task: TaskKey) -> str | None:
+    """The machine, of any, on which this task was last timed. It writes nothing."""
+    if not os.path.isfile(path := locate(path)):
+        return None
+    query = (
+        "SELECT machine FROM trials JOIN tasks ON task = tasks.id WHERE seconds AND workload = ? "
+        "AND chip = ? AND tasks.instr = ? AND space = ? AND description = ? ORDER BY trials.id DESC LIMIT 1"
+    )
+    with _connect(path, "ro") as connection:
+        values = task.workload, task.chip, task.instr, task.space, task.description
+        found = connection.execute(query, values).fetchone() if _version(connection, path) else None
+    return found and found[0]
+
+
 def prepare(path: str | os.PathLike[str] | None) -> None:
     """Make or upgrade the store now, so that one that can't be written shows before the work."""
     with _connect_to_write(path) as connection:

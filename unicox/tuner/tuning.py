@@ -5,6 +5,7 @@ import os
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 import hwdesc
@@ -14,12 +15,14 @@ from unicox.cost.analytical import AnalyticalModel
 from unicox.cost.models import Analytical, Learned
 from unicox.cost.shortlisting import Model
 from unicox.measure import nonfinite
-from unicox.measure.sites import Site
+from unicox.measure.outcomes import UNTIMED, Awaited
+from unicox.measure.sites import Recorded, Site
 from unicox.runtime import cores
 from unicox.runtime.kernel import Kernel
 from unicox.runtime.threads import MOST_THREADS
 from unicox.schedule.candidates import AnyCandidate
 from unicox.schedule.space import BaseSpace
+from unicox.tuner import gpu
 from unicox.tuner import store as stores
 from unicox.tuner.checking import FiniteOnly, build_and_check
 from unicox.tuner.facts import Choice, Facts
@@ -46,23 +49,32 @@ def tune(
     progress: Progress | None = None,
     tracker: str | None = None,
     key: str | None = None,
+    candidates: str | os.PathLike[str] | None = None,
 ) -> Kernel:
     """The fastest exact kernel found for a workload or a TVM `PrimFunc`.
 
     `trials` counts those in the store too, and 0 takes the cost model's first choice. `progress` is called
     with the trials done, their total and the best time so far: a `float` of seconds, or an `int` of
     simulated cycles. With a `tracker`, HOST:PORT, kernels run on that RPC tracker's devices of this `key`.
+    With `candidates`, a folder, a GPU's next trials are written there, and their results are read from there.
     """
     check_counts(trials, threads)
     if progress is not None and not callable(progress):
         raise hwdesc.Error(f"`progress` must be a function, not a {type(progress).__name__}")
     if (tracker is None) != (key is None):
         raise hwdesc.Error("`tracker` and `key` go together")
+    if candidates is not None and (tracker is not None or not isinstance(candidates, str | os.PathLike)):
+        raise hwdesc.Error("`candidates` is the path of a folder, and takes the place of a `tracker`")
     workload, chip = as_workload(workload), hwdesc.load(chip)
     target = find_target(chip)
     space = target.space(workload, chip, int(threads), instr)
-    if tracker is None:
+    if candidates is not None and trials:
+        site = gpu.open_folder(chip, Path(candidates))
+    elif tracker is None:
         site = target.site(chip)
+        if target is gpu and trials and not site.times:
+            machine = stores.find_machine(store, TaskKey.from_space(space, site.machine))
+            site = Recorded(chip, machine) if machine else site
     else:
         from unicox.measure.fleet import Fleet
 
@@ -78,7 +90,8 @@ def tune_space(
 ) -> tuple[Any, Kernel]:
     """The winner and its kernel.
 
-    If an instruction loses NaN or infinity, the search restarts without it.
+    If an instruction loses NaN or infinity, the search restarts without it. While a site's first results are
+    awaited, the cost model chooses.
     """
     name = space.workload.name
     while True:
@@ -86,6 +99,10 @@ def tune_space(
         try:
             with _open_records(space, site, trials, store) as records:
                 return _find_kernel(Search(space, site, ranker, records), trials, progress)
+        except Awaited as awaited:
+            space = replace(space, barred=space.barred | awaited.barred)
+            site, trials = find_target(space.chip).site(space.chip), 0
+            continue
         except FiniteOnly as found:
             instr = str(found.trial.instr)
             reason = f"with `{instr}`, {found.trial.error}\n    hint: {_FINITE_HINT}"
@@ -134,8 +151,8 @@ def _check_count(name: str, given: Any, least: int, most: int | None) -> None:
 
 
 def _open_records(space: BaseSpace, site: Site, trials: int, store: Store) -> AbstractContextManager[Records]:
-    """Trials that are only builds go into a store only if one is named."""
-    if not trials or (store is None and not site.times):
+    """Trials that are only builds go into a store only if one is named, and awaited ones into none."""
+    if not trials or (site.machine == UNTIMED and (store is None or site.times)):
         return stores.open_scratch()
     return stores.open_task(store, TaskKey.from_space(space, site.machine), space.workload.name)
 

@@ -143,8 +143,10 @@ class Feed:
 
         return nodes.sequence([*prelude, self._each_turn(thread, put)])
 
-    def copy(self, thread: Thread, origin: Origin, step: Index, stage: Index, turns: range) -> Stmt:
-        """Start some of a thread's asynchronous copies of one step. What lies outside is stored at once."""
+    def copy(
+        self, thread: Thread, origin: Origin, step: Index, stage: Index, part: Index, parts: int
+    ) -> Stmt:
+        """Start a part of a thread's asynchronous copies of one step. What lies outside is stored at once."""
         prelude: list[Stmt] = []
         instr = self.schedule.copies[self.side]
         assert instr
@@ -178,26 +180,31 @@ class Feed:
 
             return nodes.sequence([*steps, nodes.branch(inside, lambda: copied, fill)])
 
-        return nodes.sequence([*prelude, self._each_turn(thread, start, turns)])
+        return nodes.sequence([*prelude, self._each_turn(thread, start, part, parts)])
 
-    def _each_turn(self, thread: Thread, body: Callable[[_Turn], Stmt], some: range | None = None) -> Stmt:
+    def _each_turn(
+        self, thread: Thread, body: Callable[[_Turn], Stmt], part: Index = 0, parts: int = 1
+    ) -> Stmt:
         """Run `body` over a panel. Neighbouring threads take neighbouring vectors."""
         panel, threads = self.schedule.panels[self.side], self.schedule.threads
         across, turns = panel.columns // self.lanes, self.schedule.turns(self.side)
-        some = range(turns) if some is None else some
+        each = ceil_div(turns, parts)
 
         def run(number: Index) -> Stmt:
-            number += some.start
+            number += part * each
             if threads % across:
-                line, vector = addressing.split(number * threads + thread.number, [turns * threads, across])
+                line, vector = addressing.split(
+                    number * threads + thread.number, [each * parts * threads, across]
+                )
                 turn = _Turn(number, line, 0, vector)
             else:  # a thread keeps its column, so all its turns share their index arithmetic
                 line, vector = launches.split_threads(thread.number, [threads // across, across])
                 turn = _Turn(number, line, number * (threads // across), vector)
-            reach = ceil_div(turns * threads, across)
-            return launches.when(launches.below(turn.line, panel.rows, reach), body(turn))
+            is_due = launches.below(number, turns, each * parts)
+            is_inside = launches.below(turn.line, panel.rows, ceil_div(turns * threads, across))
+            return launches.when(nodes.both([is_due, is_inside]), body(turn))
 
-        return launches.loop("turn", len(some), run, unrolled=True)
+        return launches.loop("turn", each, run, unrolled=True)
 
     def _find_place(self, stage: Index, turn: _Turn) -> tuple[Index, Index]:
         """Where a vector of the panel lies in shared memory, as a sum whose second term is a constant."""

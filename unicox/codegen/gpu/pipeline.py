@@ -33,7 +33,9 @@ class Pipeline:
         """The last steps have nothing left to copy. They have their own loop, so that none branches."""
         schedule, group = self.schedule, self.group
         ahead, full = schedule.ahead, schedule.steps - schedule.ahead
-        body = [copy for step in range(ahead) for copy in self._copy(step)]
+        body = [
+            loop("step", ahead, lambda step: nodes.sequence(self._batch(self._copy(step))), unrolled=True)
+        ]
         body += [*self._fetch(0), loop("tile", prod(schedule.tiles), group.tiles.clear, unrolled=True)]
         body += [*self._turn_over(0), *[group.load(0, 0)] * schedule.is_doubled]
         return [
@@ -51,13 +53,18 @@ class Pipeline:
         schedule, group, stage = self.schedule, self.group, self._find_stage(step)
         turn_over = [] if is_last else self._turn_over(step + 1)
         if not schedule.is_doubled:
-            instr, copies, calls = schedule.instr, self._copy(copied), group.multiply(stage)
+            instr, copies, calls = schedule.instr, self._batch(self._copy(copied)), group.multiply(stage)
             work = [calls, *copies] if instr.wait else [*copies, calls]  # what only starts comes first
             work += emitting.run(instr, instr.wait, 0 if is_last else schedule.lag)
             return nodes.sequence([*work, *turn_over])
-        body, last = list[Stmt](), schedule.layers - 1
-        for layer in range(last):
-            body += [group.load(stage, layer + 1), *self._copy(copied, layer, last), group.call(stage, layer)]
+        last = schedule.layers - 1
+
+        def layer(at: Index) -> Stmt:
+            return nodes.sequence(
+                [group.load(stage, at + 1), *self._copy(copied, at, last), group.call(stage, at)]
+            )
+
+        body = self._batch([loop("layer", last, layer, unrolled=True)])
         if not is_last:
             body += [*turn_over, group.load(self._find_stage(step + 1), 0)]
         return nodes.sequence([*body, group.call(stage, last)])
@@ -80,16 +87,19 @@ class Pipeline:
         thread = self.group.thread
         return [self.feeds[side].fetch(thread, held, self.origin, step) for side, held in self.held.items()]
 
-    def _copy(self, step: Index | None, part: int = 0, parts: int = 1) -> list[Stmt]:
-        """Start a part of a step's copies. Without a step the batch is empty, and still counts for `wait`."""
+    def _copy(self, step: Index | None, part: Index = 0, parts: int = 1) -> list[Stmt]:
+        """Start one of so many parts of a step's copies."""
+        feeds = (feed for feed in self.feeds if feed.side not in self.held and step is not None)
+        return [
+            one.copy(self.group.thread, self.origin, step, self._find_stage(step), part, parts)
+            for one in feeds
+        ]
+
+    def _batch(self, work: list[Stmt]) -> list[Stmt]:
+        """A batch without copies still counts for `wait`, whose `pending` can then stay the same."""
         if not (queue := self._queue):
-            return []
-        body = emitting.run(queue, queue.enter) if part == 0 else []
-        for feed in (feed for feed in self.feeds if feed.side not in self.held and step is not None):
-            turns = self.schedule.turns(feed.side)
-            own = range(turns * part // parts, turns * (part + 1) // parts)
-            body.append(feed.copy(self.group.thread, self.origin, step, self._find_stage(step), own))
-        return body + (emitting.run(queue, queue.leave) if part == parts - 1 else [])
+            return work
+        return [*emitting.run(queue, queue.enter), *work, *emitting.run(queue, queue.leave)]
 
     def _find_stage(self, step: Index) -> Index:
         stages = self.schedule.stages

@@ -3,23 +3,25 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from random import Random
 
 import hwdesc
-from hwdesc.machine import host
+from hwdesc.machine import host, targets
 from hwdesc.model import Chip, Workload
 from unicox.cost.shortlisting import Ranked
 from unicox.learn.dataset import chip_text, drawing, shards
 from unicox.learn.dataset.shards import Source, Task, TimedProgram
+from unicox.measure.gpu.site import Gpu
 from unicox.measure.here import Here
-from unicox.measure.outcomes import Trial
+from unicox.measure.outcomes import Awaited, Trial
+from unicox.measure.sites import Site
 from unicox.runtime import cores, files
-from unicox.schedule.candidates import Candidate, key
-from unicox.schedule.space import Space
-from unicox.summary import summarize
+from unicox.schedule.candidates import AnyCandidate, key
+from unicox.tuner.target import find_target
 
 _BATCH = 32
 _CONTENDING = 2.2  # times the best, below which a program is timed twice
@@ -42,7 +44,10 @@ class Quota:
     layers: int | None = None
 
 
-def describe_source(chip: Chip) -> Source:
+def describe_source(chip: Chip, site: Site | None = None) -> Source:
+    if isinstance(site, Gpu):
+        device = f"{site.device.name} ({site.device.capability})" if site.device else ""
+        return Source(chip.name, site.machine, device, False, chip_text.format_standalone(chip))
     if lacking := host.missing_features(host.stand_in(chip)):
         raise hwdesc.Error(f"`{chip.name}` can't be measured here: this machine lacks {', '.join(lacking)}")
     processor = f"{' '.join(host.report().model.split())} ({host.target().options['mcpu']})"
@@ -63,19 +68,28 @@ def _choose_code(chip: Chip) -> Chip:
     return replace(here, target=replace(here.target, options={**here.target.options, "opt-level": 0}))
 
 
-def measure(chip: Chip, candidates: Sequence[Candidate], uniform: Collection[str] = ()) -> list[TimedProgram]:
+def measure(
+    chip: Chip, candidates: Sequence[AnyCandidate], uniform: Collection[str] = (), site: Site | None = None
+) -> list[TimedProgram]:
     """The candidates of one workload that ran and were exact. What became of any other is logged.
 
-    `uniform` has the keys of those that were drawn evenly from the whole space.
+    `uniform` has the keys of those that were drawn evenly from the whole space. The `site` is this machine's
+    processor by default. It raises `Awaited` until all the results of a deferred one are back.
     """
     if not candidates:
         return []
     entries = {key(candidate): Ranked(candidate, key(candidate), 0.0) for candidate in candidates}
     waiting, trials = list(entries.values()), list[Trial]()
-    with Here(_choose_code(chip)).measurer(len(waiting), bool(chip.counter)) as measurer:
-        for start in range(0, len(waiting), _BATCH):
-            trials += measurer.trials(waiting[start : start + _BATCH])
-        if not chip.counter:  # a disturbance only ever adds time, and matters most near the best
+    site, summarize = site or Here(_choose_code(chip)), find_target(chip).summarize
+    size = len(waiting) if site.is_deferred else _BATCH
+    with site.measurer(len(waiting), bool(chip.counter)) as measurer:
+        for start in range(0, len(waiting), size):
+            trials += measurer.trials(waiting[start : start + size])
+        if len(trials) < len(waiting):
+            raise Awaited
+        if not (
+            chip.counter or site.is_deferred
+        ):  # a disturbance only ever adds time, and matters most near the best
             limit = _CONTENDING * min((trial.time for trial in trials if not trial.error), default=0)
             trials += measurer.trials([entries[t.schedule] for t in trials if not t.error and t.time < limit])
     errors = {trial.schedule: trial.error for trial in trials if trial.error}
@@ -94,12 +108,20 @@ def measure(chip: Chip, candidates: Sequence[Candidate], uniform: Collection[str
 
 @dataclass(frozen=True)
 class Collector:
+    """`elsewhere` is the site of a GPU in another machine."""
+
     chip: Chip
     folder: Path
+    elsewhere: Site | None = None
+
+    @cached_property
+    def site(self) -> Site | None:
+        """A GPU's. A processor is measured here."""
+        return self.elsewhere or (Gpu.find(self.chip) if targets.is_gpu(self.chip.target) else None)
 
     @cached_property
     def source(self) -> Source:
-        return describe_source(self.chip)
+        return describe_source(self.chip, self.site)
 
     def load_tasks(self) -> list[Task]:
         path = self.folder / self.source.file_name
@@ -114,9 +136,10 @@ class Collector:
         if quota.layers:
             Random(f"{self.chip.name} {quota.seed}").shuffle(layers)
         for network, workload in layers[: quota.layers]:
-            for threads in dict.fromkeys(quota.threads):
+            for threads in [1] if self.site else dict.fromkeys(quota.threads):
                 if (network, workload.name, threads, quota.seed) not in done:
-                    yield from self._store(self._measure_task(network, workload, threads, quota))
+                    with suppress(Awaited):
+                        yield from self._store(self._measure_task(network, workload, threads, quota))
 
     def repeat(self, networks: Mapping[str, object], count: int, seed: int) -> Iterator[Task]:
         """Measures some tasks of these networks again, until the shard has `count` such."""
@@ -128,9 +151,11 @@ class Collector:
         for task in waiting[: max(0, count - len(done))]:
             programs: list[TimedProgram] = []
             for instr in dict.fromkeys(program.instr for program in task.programs):
-                space = Space(task.workload, self.chip, task.threads, instr)
+                space = find_target(self.chip).space(task.workload, self.chip, task.threads, instr)
                 found = [space.candidate(p.schedule) for p in task.programs if p.instr == instr]
-                programs += measure(self.chip, [candidate for candidate in found if candidate])
+                programs += measure(
+                    self.chip, [candidate for candidate in found if candidate], site=self.site
+                )
             yield from self._store(replace(task, programs=tuple(programs), repeat=True))
 
     def _store(self, task: Task) -> Iterator[Task]:
@@ -143,10 +168,30 @@ class Collector:
         variant, instrs = drawing.draw_instrs(workload, self.chip, quota.instrs, random)
         if not instrs:
             _log.warning(f"no instruction of `{self.chip.name}` applies to `{workload.name}`")
+        variant = variant if quota.uniform or quota.promising else workload
         programs: list[TimedProgram] = []
-        for instr in instrs:
-            space = Space(variant, self.chip, threads, instr)
-            even = drawing.draw_uniform(space, quota.uniform, random)
-            drawn = [*drawing.draw_promising(space, quota.promising, random), *even]
-            programs += measure(self.chip, drawn, set(map(key, even)))
+        for drawn, even in self._draw(variant, threads, instrs, quota, random):
+            programs += measure(self.chip, drawn, even, self.site)
         return Task(self.source, network, drawing.format_layer(variant), threads, quota.seed, tuple(programs))
+
+    def _draw(
+        self, workload: Workload, threads: int, instrs: Sequence[str], quota: Quota, random: Random
+    ) -> list[tuple[list[AnyCandidate], set[str]]]:
+        """The programs to time together, with the keys of the uniform ones.
+
+        A deferred site gets all at once, and with them those that `tune` has left there.
+        """
+        target, batches = find_target(self.chip), []
+        for instr in instrs if quota.uniform or quota.promising else ():
+            space = target.space(workload, self.chip, threads, instr)
+            even = drawing.draw_uniform(space, quota.uniform, random)
+            batches.append(
+                ([*drawing.draw_promising(space, quota.promising, random), *even], set(map(key, even)))
+            )
+        if not self.elsewhere:
+            return batches
+        drawn = {key(candidate): candidate for own, _ in batches for candidate in own}
+        if others := set(self.elsewhere.recall(workload)) - drawn.keys():
+            listed = drawing.list_schedules(target.space(workload, self.chip, threads, None))
+            drawn |= {name: candidate for candidate in listed if (name := key(candidate)) in others}
+        return [(list(drawn.values()), {name for _, even in batches for name in even})]

@@ -7,12 +7,13 @@ from typing import Any
 
 import hwdesc
 from hwdesc.model import Chip, Instr, Workload, routes
-from unicox.cost import shortlisting
+from unicox.codegen.gpu import space as gpu
 from unicox.cost.analytical import AnalyticalModel
 from unicox.learn.dataset.shards import parse_layer
 from unicox.schedule import keys
-from unicox.schedule.candidates import Candidate
-from unicox.schedule.space import Space
+from unicox.schedule.candidates import AnyCandidate
+from unicox.schedule.space import BaseSpace, Space
+from unicox.tuner.target import find_target
 
 _HEAD = 8  # of a shortlist, within which all are about as likely to be drawn
 
@@ -74,13 +75,22 @@ def _retype(workload: Workload, instr: Instr) -> Workload | None:
         return None
 
 
-def draw_uniform(space: Space, count: int, random: Random) -> list[Candidate]:
+def list_schedules(space: BaseSpace) -> list[AnyCandidate]:
+    """All of a GPU's, which are few."""
+    assert isinstance(space, gpu.Space)
+    return [schedule for product in space.products for schedule in space.schedules(product)]
+
+
+def draw_uniform(space: BaseSpace, count: int, random: Random) -> list[AnyCandidate]:
     """Each schedule of the space is as likely as any other.
 
-    Listing them all would take minutes, so they come from all the schedules of `count` random blocks.
+    Listing a processor's would take minutes, so they come from all the schedules of `count` random blocks.
     """
+    if not isinstance(space, Space):
+        listed = list_schedules(space)
+        return random.sample(listed, min(count, len(listed)))
     blocks = [(match, block) for match in space.matches for block in space.blocks(match)]
-    pool: list[Candidate] = [
+    pool: list[AnyCandidate] = [
         schedule
         for match, block in random.sample(blocks, min(count, len(blocks)))
         for tiling in space.tilings(match, block)
@@ -89,10 +99,10 @@ def draw_uniform(space: Space, count: int, random: Random) -> list[Candidate]:
     return random.sample(pool, min(count, len(pool)))
 
 
-def draw_promising(space: Space, count: int, random: Random) -> list[Candidate]:
+def draw_promising(space: BaseSpace, count: int, random: Random) -> list[AnyCandidate]:
     """Draw from the analytical model's shortlist, favouring its top, which is where a search decides."""
     if not count:
         return []
-    ranked = shortlisting.shortlist(space, AnalyticalModel(space.figures, space.instrs))
+    ranked = find_target(space.chip).shortlist(space, AnalyticalModel(space.figures, space.instrs))
     waits = [random.expovariate(1 / (rank + _HEAD)) for rank in range(len(ranked))]
     return [ranked[rank].candidate for rank in sorted(range(len(ranked)), key=waits.__getitem__)[:count]]
