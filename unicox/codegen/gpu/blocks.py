@@ -63,5 +63,6 @@ def _write_body(schedule: Schedule, feeds: Sequence[Feed], results: Results, thr
         out = results.empty_band(thread, (split, batch, first, origins[1]))
         return nodes.sequence([barrier(), group.store_band(number), barrier(), out])
 
+    feeds = [feed.with_masks(thread, origin, body) for feed in feeds]
     body += Pipeline(schedule, group, feeds, origin, held).run()
     return nodes.sequence([*body, loop("band", schedule.bands, write_band, unrolled=True)])

@@ -57,11 +57,15 @@ class _Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Feed:
-    """The loads of one `side` of the product. The one dimension of `match` is the padded depth."""
+    """The loads of one `side` of the product. The one dimension of `match` is the padded depth.
+
+    `masks` has a word for each turn of its copies, whose bits tell which taps of that row lie inside.
+    """
 
     schedule: Schedule
     match: Match
     side: int
+    masks: Buffer | None = None
 
     @property
     def factor(self) -> Factor:
@@ -143,6 +147,29 @@ class Feed:
 
         return nodes.sequence([*prelude, self._each_turn(thread, put)])
 
+    def with_masks(self, thread: Thread, origin: Origin, prelude: list[Stmt]) -> "Feed":
+        """Find the borders before the first step, so that a copy only tests a bit."""
+        factor, schedule, taps = self.factor, self.schedule, self.factor.taps
+        if not (taps and schedule.copies[self.side]) or schedule.packed[self.side]:
+            return self
+        masks = launches.allocate("masks", "uint32", schedule.turns(self.side), prelude)
+        extents = self.match.workload.operation.extents
+
+        def find(turn: _Turn) -> Stmt:
+            steps = [launches.store(masks, turn.number, tirx.const(0, "uint32"))]
+            row, _ = self._find_point(origin, 0, turn, steps)
+
+            def mark(tap: Index) -> Stmt:
+                point = _point((schedule.product.batch, origin.batch), (factor.rows, row), (taps, tap))
+                bit = _count(addressing.is_inside(factor.tensor, factor.access, point, extents))
+                bit = bit.astype("uint32") << launches.index(tap).astype("uint32")
+                return launches.store(masks, turn.number, launches.load(masks, turn.number) | bit)
+
+            return nodes.sequence([*steps, launches.loop("tap", taps.extent, mark, unrolled=True)])
+
+        prelude.append(self._each_turn(thread, find))
+        return replace(self, masks=masks)
+
     def copy(
         self, thread: Thread, origin: Origin, step: Index, stage: Index, part: Index, parts: int
     ) -> Stmt:
@@ -154,7 +181,7 @@ class Feed:
         shared = launches.view(thread.shared, self.piece, prelude)
 
         def locate(turn: _Turn, steps: list[Stmt]) -> _Source:
-            return self._find_source(origin.batch, *self._find_point(origin, step, turn, steps))
+            return self._find_source(origin.batch, *self._find_point(origin, step, turn, steps), turn.number)
 
         def start(turn: _Turn) -> Stmt:
             """Where the turns lie at constant distances from one pointer, nvcc computes only that."""
@@ -248,7 +275,7 @@ class Feed:
             return value
         return addressing.either(inside, value, tir.constant(self._fill, dtype))
 
-    def _find_source(self, batch: Index, row: Index, position: Index) -> _Source:
+    def _find_source(self, batch: Index, row: Index, position: Index, turn: Index = 0) -> _Source:
         """A vector as it lies in its array. `commit` applies its shift, once the load has arrived."""
         factor, product, lanes = self.factor, self.schedule.product, self.lanes
         if self.schedule.packed[self.side]:
@@ -268,7 +295,12 @@ class Feed:
             guards.append((nodes.at_most(position, depth.extent - 1), self._fill - factor.offset))
         if tensor.overrun(access, extents):
             assert tensor.pad is not None
-            guards.append((addressing.is_inside(tensor, access, point, extents), tensor.pad))
+            inside = addressing.is_inside(tensor, access, point, extents)
+            if self.masks is not None and factor.taps:
+                tap = addressing.split(position, [self.schedule.depth, depth.extent // factor.taps.extent])[0]
+                bit = launches.load(self.masks, turn) >> launches.index(tap).astype("uint32") & 1
+                inside = tirx.NE(bit, tirx.const(0, "uint32"))
+            guards.append((inside, tensor.pad))
         return _Source(addressing.offset(point, steps) + first_offset(tensor, access) // lanes, guards)
 
     def _guard(self, value: Expr, guards: Sequence[tuple[Expr | bool, float]]) -> Expr:

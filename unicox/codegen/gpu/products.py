@@ -25,7 +25,8 @@ class Factor:
 
     `lanes` is how many elements of the user's array a thread can take at once, as raw words. They lie
     along the depth, or if it `is_turned` along the rows, and only the `turned_loads` can then read its panel.
-    With a `dense_width`, the `emit` takes that much of every row as one compact slab.
+    With a `dense_width`, the `emit` takes that much of every row as one compact slab. If it `has_borders`,
+    the `taps` are the depth's first axes up to the last that meets one, where a word has a bit for each.
     """
 
     operand: Operand
@@ -39,6 +40,7 @@ class Factor:
     turned_loads: tuple[Route, ...]
     dense_width: int | None
     has_borders: bool
+    taps: Dimension | None
 
     @cached_property
     def is_even(self) -> bool:
@@ -173,39 +175,58 @@ def list_products(match: Match, chip: Chip) -> Iterator[Product]:
     summed = sorted(operation.reduction, key=lambda axis: [-abs(step.get(axis, 0)) for step in steps])
     depth = dimension(summed, [i for i in instr.does.reads[0].indices if i in instr.does.reduction], True)
     batch = dimension([axis for axis in operation.parallel if len(users(axis)) != 1], [])
-    has_fills = bool(_pad_depth(match, depth, depth.extent + 1).fills)
 
     def factor(operand: Operand) -> Factor:
-        access, offset = accesses[operand.name], match.binding.offsets[operand.name]
-        tensor, dtype = workload.tensors[access.tensor], operand.dtype
         rows = dimension(
             [axis for axis in operation.parallel if users(axis) == [operand.name]],
             [lane for lane in instr.accesses[operand.name].indices if lane in instr.does.parallel],
         )
-        flips_a_bit = not (dtype.is_float or tensor.dtype.is_float) and offset % (1 << dtype.bits - 1) == 0
-        is_raw = (tensor.dtype == dtype and not offset) or (tensor.dtype.bits == dtype.bits and flips_a_bit)
-
-        def count_lanes(along: Dimension) -> int:
-            lanes = vector_lanes(tensor, access, along, operation.extents, VECTOR // dtype.bytes)
-            return lanes if is_raw and has_fills and dtype.bytes <= WORD <= lanes * dtype.bytes else 1
-
-        def list_loads(down: Dimension, across: Dimension) -> tuple[Route, ...]:
-            strides = match.tile_strides(operand.name, {down: _ANY_PITCH, across: 1})
-            return tuple(route for route in loads if route.view(strides) is not None)
-
-        loads = moves.list_loads(operand, match.placement, chip)
-        straight, turned = list_loads(rows, depth), list_loads(depth, rows)
-        is_turned = bool(turned) and count_lanes(depth) == 1 < count_lanes(rows)
-        has_borders = bool(tensor.overrun(access, operation.extents))
-        lanes, width = count_lanes(rows if is_turned else depth), _find_dense_width(instr, operand)
-        return Factor(
-            operand, tensor, access, offset, rows, lanes, is_turned, straight, turned, width, has_borders
-        )
+        return _make_factor(match, chip, operand, rows, depth)
 
     first, second = map(factor, instr.inputs)
     copies = moves.find_copies(chip) if instr.threads else {}
     yield Product(match, (first, second), batch, depth, copies)
     yield Product(match, (second, first), batch, depth, copies)
+
+
+def _make_factor(match: Match, chip: Chip, operand: Operand, rows: Dimension, depth: Dimension) -> Factor:
+    access, offset = match.binding.accesses[operand.name], match.binding.offsets[operand.name]
+    tensor, dtype, extents = (
+        match.workload.tensors[access.tensor],
+        operand.dtype,
+        match.workload.operation.extents,
+    )
+    flips_a_bit = not (dtype.is_float or tensor.dtype.is_float) and offset % (1 << dtype.bits - 1) == 0
+    is_raw = (tensor.dtype == dtype and not offset) or (tensor.dtype.bits == dtype.bits and flips_a_bit)
+    has_fills = bool(_pad_depth(match, depth, depth.extent + 1).fills)
+    loads = moves.list_loads(operand, match.placement, chip)
+
+    def count_lanes(along: Dimension) -> int:
+        lanes = vector_lanes(tensor, access, along, extents, VECTOR // dtype.bytes)
+        return lanes if is_raw and has_fills and dtype.bytes <= WORD <= lanes * dtype.bytes else 1
+
+    def select_loads(down: Dimension, across: Dimension) -> tuple[Route, ...]:
+        strides = match.tile_strides(operand.name, {down: _ANY_PITCH, across: 1})
+        return tuple(route for route in loads if route.view(strides) is not None)
+
+    is_turned = count_lanes(depth) == 1 < count_lanes(rows) and bool(select_loads(depth, rows))
+    has_borders, bordered = bool(tensor.overrun(access, extents)), _find_bordered(tensor, access, extents)
+    count = max((at + 1 for at, axis in enumerate(depth.names) if axis in bordered), default=0)
+    taps = Dimension(depth.axes[:count], (), True)
+    return Factor(
+        operand,
+        tensor,
+        access,
+        offset,
+        rows,
+        lanes=count_lanes(rows if is_turned else depth),
+        is_turned=is_turned,
+        loads=select_loads(rows, depth),
+        turned_loads=select_loads(depth, rows),
+        dense_width=_find_dense_width(match.instr, operand),
+        has_borders=has_borders,
+        taps=taps if has_borders and not is_turned and taps.extent <= 8 * WORD else None,
+    )
 
 
 def _find_dense_width(instr: Instr, operand: Operand) -> int | None:
@@ -235,10 +256,15 @@ def scalar_match(workload: Workload) -> Match | None:
     return Match(workload, plain.make_instr(workload, names, {}), binding, (), {})
 
 
+def _find_bordered(tensor: Tensor, access: Access, extents: Mapping[str, int]) -> set[str]:
+    """The axes along which an access can leave its tensor."""
+    return {index for axis in tensor.overrun(access, extents) for index in access.subscripts[axis].indices}
+
+
 def count_contiguous(tensor: Tensor, access: Access, along: Dimension, extents: Mapping[str, int]) -> int:
     """How many of a dimension's last axes lie in the array without gaps, and meet no border."""
     steps = tensor.steps(access)
-    bordered = {i for axis in tensor.overrun(access, extents) for i in access.subscripts[axis].indices}
+    bordered = _find_bordered(tensor, access, extents)
     weights = Dimension.weights(along.axes)
     gaps = [at for at, name in enumerate(along.names) if name in bordered or steps.get(name) != weights[name]]
     return len(along.axes) - 1 - max(gaps, default=-1)

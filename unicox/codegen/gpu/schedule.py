@@ -19,6 +19,7 @@ from unicox.schedule.candidates import Parameters, Traits
 from unicox.schedule.figures import Figures
 
 _SPARE_REGISTERS = 28  # for counters, addresses and the results on their way out
+_PIPELINE_REGISTERS = 8  # for the stages and the copies under way, beside each layer's swizzled addresses
 
 _panel = lru_cache(maxsize=1024)(Panel)  # thousands of schedules share a few dozen
 
@@ -236,11 +237,13 @@ class Schedule:
             share = 0 if is_read_in_place else factor.operand.bytes / product.group
             held += self.tiles[side] * 2 * max(share, WORD)
             fetched = 0 if self.copies[side] else max(self.lanes(side) * factor.operand.dtype.bytes, WORD)
-            words = 1 if self.packed[side] else 2  # for its address and its bounds
+            words: float = 1 if self.packed[side] else 2  # for its address and its bounds
             if self.copies[side]:
-                words = (not self.has_even_rows(side)) + 2 * (factor.has_borders and not self.packed[side])
+                bounds = 0 if self.packed[side] or not factor.has_borders else 1 if factor.taps else 2
+                words = (0 if self.has_even_rows(side) else 1.5) + bounds
             held += self.turns(side) * (fetched + words * WORD)
-        return int(held / WORD) + _SPARE_REGISTERS
+        addresses = 2 * self.layers + _PIPELINE_REGISTERS if self.is_doubled else 0
+        return int(held / WORD) + addresses + _SPARE_REGISTERS
 
     def strides(self, panel: Panel) -> tuple[int, ...]:
         """The strides of an operand's tile in its panel. Those of a dense one step from slab to slab."""
