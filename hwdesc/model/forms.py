@@ -174,7 +174,7 @@ def explain_absence(instr: Instr, chip: Chip) -> str | None:
         return reason
     if instr.has_asm and chip.target.kind != "llvm":
         return "on a GPU, only `tune` makes kernels with an `asm`"
-    return "a schedule can't keep its tiles in their memories, and no call can move them there and back"
+    return "TVM can't allocate in its operands' memories, and no copies move its tiles in and out"
 
 
 def list_forms(instr: Instr, chip: Chip) -> tuple[Form, ...]:
