@@ -14,6 +14,7 @@ from hwdesc.language import limits, syntax
 from hwdesc.language.assembly import check_asm
 from hwdesc.language.report import counted, mistake
 from hwdesc.language.scope import BITWISE, COMPARATORS, FUNCTIONS, Scope, expect_arguments, fitted, type_hint
+from hwdesc.language.threads import THREAD, tabulate
 from hwdesc.model import emit
 from hwdesc.model.chip import Operand
 from hwdesc.model.dtypes import DTYPES
@@ -131,12 +132,15 @@ class Values(NamedTuple):
     def _address(self, node: syntax.Call) -> emit.Address:
         expect_arguments(node, 1)
         [argument] = node.arguments
-        scopes = [self.scope]
-        if self.threads and self._is_free("thread"):
-            scopes = [self.scope.binding({"thread": number}) for number in range(self.threads)]
-        places = [self._place(argument, scope) for scope in scopes]
-        operand, positions = places[0][0], [at for _, at in places]
-        for at in positions:
+        if not (self.threads and self._is_free(THREAD) and isinstance(argument, syntax.Subscripted)):
+            operand, at = self._place(argument)
+            _require_whole_bytes(operand, at, argument.location)
+            return emit.Address(operand.name, at, node.location)
+        axes = [tabulate(subscript, self.scope, self.threads) for subscript in argument.subscripts]
+        positions = list(zip(*axes, strict=True)) or [()]
+        for number in sorted({0, *(own.index(end(own)) for own in axes for end in (min, max))}):
+            operand, _ = self._place(argument, self.scope.binding({THREAD: number}))  # checks the bounds
+        for at in positions if operand.dtype.per_byte > 1 else ():
             _require_whole_bytes(operand, at, argument.location)
         if len(set(positions)) == 1:
             return emit.Address(operand.name, positions[0], node.location)

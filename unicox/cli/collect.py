@@ -82,9 +82,8 @@ def collect(
                 )
             quota = Quota(threads or [1], instrs, uniform, promising, seed, layers)
             for chip in chips:
-                collector = Collector(
-                    chip, folder, candidates and destinations.open_candidates(chip, candidates)
-                )
+                elsewhere = destinations.open_candidates(chip, candidates) if candidates else None
+                collector = Collector(chip, folder, elsewhere)
                 destinations.prepare_folder(folder, [collector.source.file_name])
                 path = folder if vary else folder / collector.source.file_name
                 for task in chain(collector.collect(loaded, quota), collector.repeat(loaded, repeat, seed)):

@@ -81,7 +81,7 @@ def list_schedules(space: BaseSpace) -> list[AnyCandidate]:
     return [schedule for product in space.products for schedule in space.schedules(product)]
 
 
-def draw_uniform(space: BaseSpace, count: int, random: Random) -> list[AnyCandidate]:
+def draw_uniform(space: BaseSpace, count: int, random: Random) -> list[Any]:
     """Each schedule of the space is as likely as any other.
 
     Listing a processor's would take minutes, so they come from all the schedules of `count` random blocks.
@@ -99,7 +99,7 @@ def draw_uniform(space: BaseSpace, count: int, random: Random) -> list[AnyCandid
     return random.sample(pool, min(count, len(pool)))
 
 
-def draw_promising(space: BaseSpace, count: int, random: Random) -> list[AnyCandidate]:
+def draw_promising(space: BaseSpace, count: int, random: Random) -> list[Any]:
     """Draw from the analytical model's shortlist, favouring its top, which is where a search decides."""
     if not count:
         return []
