@@ -31,6 +31,7 @@ _LEAST_FINISHING_SHARE = 0.5  # of another's peak, at which a unit's mode wins b
 _SHARE_OF_RESULTS, _LEAST_FOR_RESULTS = 0.25, 512  # of the room for a run's copies, and in bytes
 _SHARE_OF_A_RING = 0.125
 _MOST_FITS = 3
+_MOST_UNEVEN_ROWS = 6
 _MOST_OPTIONAL_COPIES = 2
 _CYCLES_TO_PACK_A_BYTE = 1
 _MOST_CYCLES_ON_ONE_THREAD = 20_000
@@ -244,7 +245,7 @@ class Space(BaseSpace):
 
     def tilings(self, match: Match, block: Block) -> Iterator[Tiling]:
         """A block with each choice of operands to pack, the one that copies least first."""
-        found = self._list_tilings(match, block)
+        found = filter(_fits_pointers, self._list_tilings(match, block))
         return found if self.room == inf else (one for one in found if one.scratch <= self._most_packed)
 
     def _list_tilings(self, match: Match, block: Block) -> Iterator[Tiling]:
@@ -369,6 +370,18 @@ class Space(BaseSpace):
             not d.lanes and count > 1 and tiling.match.spans(operand, d) for d, count in tiling.block.items()
         )
         return layout.packed and not layout.windows and not rows and layout.size * layout.dtype.bytes > small
+
+
+def _fits_pointers(tiling: Tiling) -> bool:
+    """A list of calls needs general registers, and so does each of its rows that lie at uneven distances.
+
+    Once they run out, LLVM loads all of one slot's tiles first, and spills them.
+    """
+    if not tiling.lists:
+        return True
+    steps = tiling.layouts[tiling.lists.split.partner].steps
+    uneven = (count for d, count in tiling.block.items() if not d.lanes and d.stride(steps) is None)
+    return prod(uneven) <= _MOST_UNEVEN_ROWS
 
 
 def _holds_results(match: Match) -> bool:

@@ -20,7 +20,7 @@ RECENT_CALLS = 48  # that a part may join
 LEAST_SHARE = 0.75  # of the peak without splitting, from which splitting may still win
 
 _SPREADS_IN_A_RANGE = 8  # trained weights, scaled to fill their range, reach about 4 deviations either way
-_SAMPLED_UNITS = 192
+_SAMPLED_UNITS = 384
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from unicox.tuner import store as stores
 from unicox.tuner.history import History
 from unicox.tuner.search import Search
 
-_LEAST_MARGIN = 1.1  # over the expected calls, which is no more than an estimate
+_LEAST_MARGIN = 1.2  # over the expected calls, which is no more than an estimate
 
 
 def add_fallback(search: Search, winner: AnyCandidate, trial: Trial) -> AnyCandidate:

@@ -14,7 +14,7 @@ from tvm import tirx
 
 from hwdesc import tir
 from hwdesc.detector import Dimension
-from hwdesc.model import DTYPES, Tensor
+from hwdesc.model import DTYPES, DType, Tensor
 from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing, loops
 from unicox.codegen.cpu.positions import Position
@@ -22,7 +22,7 @@ from unicox.schedule import splits
 from unicox.schedule.candidates import Schedule, Tiling
 from unicox.schedule.splits import RECENT_CALLS, CallLists
 
-_I32, _I64 = DTYPES["i32"], DTYPES["i64"]
+_I16, _I32, _I64 = DTYPES["i16"], DTYPES["i32"], DTYPES["i64"]
 
 T = TypeVar("T")
 
@@ -90,6 +90,19 @@ class ListedCopy:
         """The weights of one step of a block."""
         return prod(self.lists.tiles.values()) * prod(self.stored.values())
 
+    def find_offset(self, steps: Mapping[Dimension, Index], slot: Index) -> Index:
+        """How far the partner's tile of a slot lies from that of a list's first step."""
+        layout = self.tiling.layouts[self.lists.split.partner]
+        tile = Position({}, {}).tile(layout, None, steps)
+        return tile.at([slot] if self.lists.split.slot else []) - layout.offset
+
+    @cached_property
+    def offset_type(self) -> DType:
+        """The narrowest that will do, since a single row's speed is that of reading its lists."""
+        farthest = sum(abs(self.find_offset({d: d.tiles - 1}, 0)) for d in self.lists.pooled)
+        farthest += abs(self.find_offset({}, self.slots - 1))
+        return next(dtype for dtype in (_I16, _I32, _I64) if farthest <= dtype.values.high)
+
     @property
     def most_calls(self) -> int | None:
         """With more calls than this, the lists are left unfinished, and the fallback runs."""
@@ -114,7 +127,7 @@ class ListedCopy:
         return Parts(
             Tensor(f"{name}.starts", _I32, (prod(self.counts.values()) + 1,)),
             Tensor(f"{name}.listed", layout.dtype, (calls * self.call_size,)),
-            Tensor(f"{name}.offsets", _I32, (calls * self.slots,)),
+            Tensor(f"{name}.offsets", self.offset_type, (calls * self.slots,)),
         )
 
     @cached_property
@@ -351,12 +364,8 @@ class _Lister:
             left = _read(self.room, self.row(call) + at) - _read(self.reach, at)
             return _write(self.room, self.row(call) + at, left)
 
-        layout, pooled = (
-            copy.tiling.layouts[self.split.partner],
-            {d: unit.steps[d] for d in copy.lists.pooled},
-        )
-        partner = Position({}, {}).tile(layout, None, pooled).at([unit.slot] if self.split.slot else [])
-        body.append(_write(self.targets.offsets, call * copy.slots + slot, partner - layout.offset))
+        offset = copy.find_offset({d: unit.steps[d] for d in copy.lists.pooled}, unit.slot)
+        body.append(_write(self.targets.offsets, call * copy.slots + slot, offset))
         body.append(_write(self.used, call % RECENT_CALLS, slot + 1))
         return nodes.sequence([*body, self.each_bound(take_room), self.each_weight(unit, put)])
 
