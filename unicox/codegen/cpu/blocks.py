@@ -7,7 +7,7 @@ from math import gcd, prod
 
 from hwdesc import tir
 from hwdesc.detector import Dimension
-from hwdesc.model import ceil_div, identity
+from hwdesc.model import ceil_div, emit, identity
 from hwdesc.tir import Buffer, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing, encoding, finiteness, loops, sums, write_back
 from unicox.codegen.cpu.listing import Call, ListedCopy
@@ -311,8 +311,12 @@ class _BlockWriter:
         return self.each_vector(partial(sums.add_vector, source, target, "+=", dtype))
 
     def each_vector(self, body: Callable[[Index, int], Stmt]) -> Stmt:
-        """Run `body(offset, lanes)` over the accumulators, tile by tile where a tile is one vector."""
-        count, size = self.schedule.tiling.accumulators, self.schedule.tiling.match.instr.written.size
+        """Run `body(offset, lanes)` over the accumulators, in the vectors that the `emit` takes them in."""
+        instr = self.schedule.instr
+        parts = (node for node in instr.nodes if isinstance(node, emit.Part))
+        lanes = max((part.type.lanes for part in parts if part.operand == instr.written.name), default=1)
+        size = lanes if lanes > 1 else instr.written.size
+        count = self.schedule.tiling.accumulators * instr.written.size // size
         if size > MOST_LANES:
             return loops.in_vectors(count * size, MOST_LANES, body)
         return nodes.loop("tile", count, lambda tile: body(tile * size, size), nodes.UNROLLED)
