@@ -6,7 +6,7 @@ Operands and locals have a type of their own. Numbers and calls take the one tha
 from collections.abc import Mapping
 from itertools import chain
 from math import prod
-from operator import mul
+from operator import mul, sub
 from typing import Any, NamedTuple, TypeVar, cast
 
 from hwdesc.errors import Error, Location
@@ -27,7 +27,8 @@ STEP_FUNCTIONS = (*_BUILT_IN, "asm")
 class Values(NamedTuple):
     """The names that an expression can see. One that is `None` was defined with a mistake.
 
-    `hidden` are the operands of an instruction whose `enter` or `leave` this is.
+    `hidden` are the operands of an instruction whose `enter` or `leave` this is. `given` names the number
+    that this clause gets from the compiler.
     """
 
     operands: Mapping[str, Operand | None]
@@ -36,6 +37,7 @@ class Values(NamedTuple):
     has_c: bool
     hidden: frozenset[str] = frozenset()
     threads: int | None = None
+    given: str = "inside"
 
     def typed(self, node: syntax.Expr, expected: Vector) -> emit.Value:
         """A value of exactly that type."""
@@ -51,6 +53,8 @@ class Values(NamedTuple):
                 return self._lane(_known(self.locals[name]), node)
             case syntax.Name() | syntax.Negation() | syntax.Binary() if self._is_constant(node):
                 return _constant(self._number(node), expected, node.location)
+            case syntax.Name(self.given) if self.operands and self._is_free(self.given):
+                return emit.Given(emit.USUALLY_GIVEN[self.given], Vector(DTYPES["i32"]), self.given)
             case syntax.Name() | syntax.Subscripted():
                 return self.part(node)
             case syntax.Negation(inner):
@@ -58,7 +62,7 @@ class Values(NamedTuple):
             case syntax.Binary("/", syntax.Call("slot") as slot, unit):
                 return self._slot(slot, unit)
             case syntax.Binary("/"):
-                raise mistake("`/` divides only constants and slots", node.location)
+                raise mistake("in an `emit`, `/` divides only constants and slots", node.location)
             case syntax.Binary(operator) if operator in COMPARATORS:
                 raise mistake("an `emit` has no comparisons", node.location)
             case syntax.Binary(operator, left, right):
@@ -67,9 +71,7 @@ class Values(NamedTuple):
             if expected is None:
                 self.call(node, None)
                 hint = "name it first, as in `let x: i16[16] = ...`"
-                raise mistake(
-                    f"the type of what `{node.function}` gives is unknown here", node.location, hint
-                )
+                raise mistake(f"the result type of `{node.function}` is unknown here", node.location, hint)
             return self.call(node, expected)
         return self._built_in(node, expected)
 
@@ -92,11 +94,13 @@ class Values(NamedTuple):
             raise _opaque(operand, node.location)
         lanes = _limited(prod(operand.shape[len(at) :]), node.location)
         if self.threads and (at or lanes % self.threads):
-            message = f"only a whole operand is dealt out to {self.threads} threads, and in equal shares"
+            message = f"{self.threads} threads share this operand, so " + (
+                "it takes no subscripts" if at else "its elements must divide evenly among them"
+            )
             raise mistake(message, node.location)
         return emit.Part(operand.name, at, Vector(operand.dtype, lanes // (self.threads or 1)))
 
-    def _place(self, node: syntax.Expr) -> tuple[Operand, tuple[int, ...]]:
+    def _place(self, node: syntax.Expr, scope: Scope | None = None) -> tuple[Operand, tuple[int, ...]]:
         if not isinstance(node, syntax.Name | syntax.Subscripted):
             raise mistake("expected an operand", node.location)
         name, subscripts = (node.text, ()) if isinstance(node, syntax.Name) else (node.name, node.subscripts)
@@ -114,12 +118,35 @@ class Values(NamedTuple):
             raise mistake(f"`{name}` has {axes}, but here it has {found}", node.location)
         if operand.encoding and subscripts:
             raise _opaque(operand, node.location)
-        at = tuple(map(self.scope.integer, subscripts))
+        at = tuple(map((scope or self.scope).integer, subscripts))
         for index, extent, subscript in zip(at, operand.shape, subscripts, strict=False):
             if not 0 <= index < extent:
                 message = f"subscript {index} is outside `{name}`, whose extent here is {extent}"
                 raise mistake(message, subscript.location)
         return operand, at
+
+    def _is_free(self, name: str) -> bool:
+        return not any(name in names for names in (self.operands, self.locals, self.scope.values))
+
+    def _address(self, node: syntax.Call) -> emit.Address:
+        expect_arguments(node, 1)
+        [argument] = node.arguments
+        scopes = [self.scope]
+        if self.threads and self._is_free("thread"):
+            scopes = [self.scope.binding({"thread": number}) for number in range(self.threads)]
+        places = [self._place(argument, scope) for scope in scopes]
+        operand, positions = places[0][0], [at for _, at in places]
+        for at in positions:
+            _require_whole_bytes(operand, at, argument.location)
+        if len(set(positions)) == 1:
+            return emit.Address(operand.name, positions[0], node.location)
+        bits = range((len(positions) - 1).bit_length())
+        steps = tuple(tuple(map(sub, positions[1 << bit], positions[0])) for bit in bits)
+        address = emit.Address(operand.name, positions[0], node.location, steps)
+        if address.list_positions(self.threads) != positions:
+            hint = "as in `(thread >> 2) + 8 * (thread & 1)`"
+            raise mistake("each bit of `thread` must add a fixed amount here", argument.location, hint)
+        return address
 
     # Arithmetic
 
@@ -184,13 +211,12 @@ class Values(NamedTuple):
             expect_arguments(node, 1)
             operand, at = self._place(node.arguments[0])
             if kind != "tir" or at or not operand.memory:
-                raise mistake("`base` passes a whole placed operand to a TIR built-in", node.location)
+                raise mistake(
+                    "`base` takes a whole operand that has an `@`, and only in a `tir.` call", node.location
+                )
             return emit.Base(operand.name)
         if isinstance(node, syntax.Call) and node.function == "addr":
-            expect_arguments(node, 1)
-            operand, at = self._place(node.arguments[0])
-            _require_whole_bytes(operand, at, node.arguments[0].location)
-            return emit.Address(operand.name, at, node.location)
+            return self._address(node)
         return self.value(node)
 
     def _built_in(self, node: syntax.Call, expected: Vector | None) -> emit.Value:
@@ -250,7 +276,7 @@ class Values(NamedTuple):
             (unit := self.scope.integer(divisor)) < 1
             or (size % unit and (any(at) or not self.scope.is_shrunk))
         ):
-            message = f"a slot's divisor must divide its {size:,} bytes, and {unit:,} doesn't"
+            message = f"a slot's divisor must divide the tile's {size:,} bytes, and {unit:,} doesn't"
             raise mistake(message, divisor.location)
         return emit.Slot(operand.name, at, unit, Vector(DTYPES["i32"]))
 
@@ -280,7 +306,11 @@ def combined(operator: str, values: list[emit.Value], location: Location) -> emi
     result = max((type_of(value) for value in values), key=lambda type: type.lanes)
     if any(type_of(value) not in (result, Vector(result.dtype)) for value in values):
         types = " and ".join(f"`{type_of(value)}`" for value in values)
-        raise mistake(f"`{operator}` needs one type, but has {types}", location, "nothing widens by itself")
+        raise mistake(
+            f"`{operator}` needs values of the same type, but has {types}",
+            location,
+            "convert one of them with a cast, such as `i32(x)`",
+        )
     if operator in BITWISE and result.dtype.is_float:
         raise mistake(
             f"`{operator}` takes integers, not `{result}`", location, "`bitcast` gives a float's bits"

@@ -90,14 +90,15 @@ def list_places(spans):
         ('use "unit.c" for »', "model device", "core"),
         (HEAD + "    does y[n] += »", "x y DIM saturate i16", "addr n"),
         (HEAD + "    does y[n] += x[»", "n DIM", "addr"),
-        (HEAD + "    assume »", "x DIM", "abs"),
+        (HEAD + "    assume »", "x DIM sum", "abs"),
+        (HEAD + "    assume 0 <= sum(»\n    does y[n] += x[n, k]", "k", "abs"),
         (
             HEAD + "    emit\n        let a = x\n        g(»\n        let b = x",
             "a x stride unit_wait",
             "b round",
         ),
         (HEAD + "    emit\n        for i in 0..2\n            g()\n        »", "let for y", "i"),
-        (HEAD + "    wait g(»)\n    enter let b = 1", "x", "b"),
+        (HEAD + "    wait g(»)\n    enter let b = 1", "x pending", "b inside"),
         (HEAD + "    enter g(»", "DIM", "x"),
     ],
 )
