@@ -29,12 +29,13 @@ from unicox.runtime.kernel import Kernel
 from unicox.schedule.candidates import Fallback
 from unicox.schedule.space import Space
 
-FORMS = SPLIT, SLOTS, RANGE, SHIFT, SKIP, FALLBACK = (
+FORMS = SPLIT, SLOTS, RANGE, SHIFT, SKIP, SLIDE, FALLBACK = (
     "split",
     "several slots",
     "a range of weights",
     "shift",
     "a skipped border",
+    "sliding",
     "a fallback",
 )
 
@@ -146,6 +147,7 @@ def check(seed):
         RANGE: match.instr.operand(split.operand).assumed,
         SHIFT: "shift" in match.fixups,
         SKIP: candidate.tiling.skipped,
+        SLIDE: candidate.tiling.lists.sliding,
         FALLBACK: candidate.fallback,
     }
     return [form for form in FORMS if found[form]]

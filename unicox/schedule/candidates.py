@@ -156,7 +156,10 @@ class Tiling:
         if not (split := self.match.binding.split):
             return None
         kept = max((self.summed.index(window.taps) + 1 for window in self.skipped), default=0)
-        return splits.CallLists(self.match, split, self.block, self.summed[:kept], self.summed[kept:])
+        partner = self.layouts[split.partner]
+        return splits.CallLists(
+            self.match, split, self.block, self.summed[:kept], self.summed[kept:], partner
+        )
 
     @cached_property
     def finite_factors(self) -> list[Tensor]:

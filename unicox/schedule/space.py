@@ -201,11 +201,21 @@ class Space(BaseSpace):
         ]
 
     def _drop_slow_splits(self, matches: Sequence[Match]) -> list[Match]:
-        """Drop the matches that split weights, where one that takes any weights is far faster."""
+        """Drop the matches that split weights, where one that takes any weights is far faster.
+
+        Broadcast weights are seldom split, but then inputs and results are transposed, at a greater cost. So
+        such a match stays only if those with weights in their lanes leave many idle.
+        """
+        splitting = [(match, split) for match in matches if (split := match.binding.split)]
         best = max((self.figures.peak(match) for match in matches if not match.binding.split), default=0)
-        return [
-            m for m in matches if not m.binding.split or self.figures.peak(m) >= splits.LEAST_SHARE * best
-        ]
+        filled = max((m.utilization for m, split in splitting if splits.list_lanes(m, split)), default=0)
+        slow = {
+            id(match)
+            for match, split in splitting
+            if (not splits.list_lanes(match, split) and filled >= splits.LEAST_SHARE * match.utilization)
+            or self.figures.peak(match) < splits.LEAST_SHARE * best
+        }
+        return [match for match in matches if id(match) not in slow]
 
     def _drop_unfinished(self, matches: Sequence[Match]) -> list[Match]:
         """Drop the modes that leave the epilogue to the processor, if one that does it is nearly as fast.

@@ -1,11 +1,13 @@
 """The calls of a kernel whose weights are split to meet an `assume`, and how many there are likely to be.
 
-Each block of weights has a list of calls, which `unicox.codegen.cpu.listing` makes while it packs them. A
-*unit* is what one slot of a call holds for the whole block. A unit that breaks the `assume` by itself is
-split into equal parts. Each part then joins the first recent call that it fits, or starts another.
+Each block of weights has a list of calls, which `unicox.codegen.cpu.binning` makes while it packs them. A
+*unit* is what one slot of a call holds for the whole block. One that breaks the `assume` by itself first
+tries to *slide*, if the partner's elements lie in a row: it leaves its last weight to the next unit, and may
+also start one place early, so that other neighbours are summed together. Failing that, it is split into equal
+parts. Each unit or part then joins the first recent call that it fits, or starts another.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import prod
@@ -15,11 +17,13 @@ import numpy as np
 from hwdesc import reference
 from hwdesc.detector import Dimension, Match, Split
 from hwdesc.model import Instr, Interval, Tensor, Workload, ranges
+from unicox.schedule.layout import Layout
 
 RECENT_CALLS = 48  # that a part may join
 LEAST_SHARE = 0.75  # of the peak without splitting, from which splitting may still win
 
 _SPREADS_IN_A_RANGE = 8  # trained weights, scaled to fill their range, reach about 4 deviations either way
+_LEAST_SLIDING = 3  # weights along a unit; with two, half of it is as good as a shorter one
 _SAMPLED_UNITS = 384
 
 
@@ -32,6 +36,19 @@ class CallLists:
     block: Mapping[Dimension, int]
     kept: Sequence[Dimension]
     pooled: Sequence[Dimension]
+    partner: Layout
+
+    @cached_property
+    def sliding(self) -> Dimension | None:
+        """The dimension along which units can slide, since the partner steps evenly through its tiles."""
+        dimension = _find_row(self.match, self.split)
+        if dimension is None or dimension not in self.pooled or dimension not in self.partner.tiled:
+            return None
+        indices = self.match.instr.accesses[self.split.partner].indices
+        steps = dict(zip(indices, self.partner.tile_strides, strict=True))
+        step, rest = divmod(self.partner.tiled[dimension].tile, dimension.tile)
+        weights = Dimension.weights(dimension.lanes)
+        return None if rest or any(steps.get(lane) != step * n for lane, n in weights.items()) else dimension
 
     @cached_property
     def tiles(self) -> dict[Dimension, int]:
@@ -46,7 +63,7 @@ class CallLists:
     @cached_property
     def surplus(self) -> float:
         """The expected length of a list over its `steps`."""
-        return estimate_surplus(self.match, prod(self.tiles.values()), self.steps)
+        return _estimate(self.match, self.split, prod(self.tiles.values()), self.steps, self.sliding)
 
 
 def count_slots(instr: Instr, split: Split) -> int:
@@ -65,6 +82,16 @@ def list_lanes(match: Match, split: Split) -> dict[str, int]:
     return {lane: extent for dimension in spanned for lane, extent in dimension.lanes}
 
 
+def _find_row(match: Match, split: Split) -> Dimension | None:
+    """The dimension that feeds a call's slots and its units' only lane, if shorter units can save a split."""
+    extents = match.instr.does.extents
+    lanes = [lane for lane in list_runs(match.instr, split) if extents[lane] > 1]
+    if len(lanes) != 1 or extents[lanes[0]] < _LEAST_SLIDING or split.parts == 1 or not match.instr.sums:
+        return None
+    wanted = tuple((lane, extents[lane]) for lane in (split.slot, *lanes) if lane and extents[lane] > 1)
+    return next((dimension for dimension in match.dimensions if dimension.lanes == wanted), None)
+
+
 def expect_bell(workload: Workload, match: Match) -> Workload:
     """The workload with a `spread` for the weights that a match splits."""
     if not (split := match.binding.split):
@@ -80,58 +107,92 @@ def guess_spread(weights: Tensor) -> float:
     return weights.spread or (weights.values.high - weights.values.low + 1) / _SPREADS_IN_A_RANGE
 
 
-def estimate_surplus(match: Match, tiles: int, steps: int = RECENT_CALLS) -> float:
-    """The calls for each step of a reduction, in a block with so many tiles of bell-shaped weights."""
+def estimate_surplus(match: Match, tiles: int) -> float:
+    """The calls for each step of a long reduction, in a block with so many tiles of bell-shaped weights."""
     if not (split := match.binding.split):
         return 1.0
+    is_broadcast = all(d.reduction for d in match.operand_dimensions(split.partner))
+    return _estimate(match, split, tiles, RECENT_CALLS, _find_row(match, split) if is_broadcast else None)
+
+
+def _estimate(match: Match, split: Split, tiles: int, steps: int, sliding: Dimension | None) -> float:
     instr, name = match.instr, match.binding.accesses[split.operand].tensor
-    values = ranges.bound_tensors(match.workload)[name]
-    spread = guess_spread(replace(match.workload.tensors[name], range=values))
-    runs = list_runs(instr, split)
-    sums = tiles * prod(list_lanes(match, split).values())
-    sums *= prod(instr.does.extents[index] // length for index, length in runs.items())
-    return _simulate(
+    values, runs = ranges.bound_tensors(match.workload)[name], list_runs(instr, split)
+    sample = _Sample(
         values.shifted(match.binding.offsets[split.operand]),
-        spread,
+        guess_spread(replace(match.workload.tensors[name], range=values)),
         split,
         instr.operand(split.operand).values,
         instr.sums.values if instr.sums else Interval(-np.inf, np.inf),
-        (min(steps, RECENT_CALLS), count_slots(instr, split), sums, prod(runs.values())),
+        columns=tiles * prod(list_lanes(match, split).values()),
+        width=prod(instr.does.extents[index] for index in runs),
+        run=prod(runs.values()),
+        slots=count_slots(instr, split),
+        steps=min(steps, RECENT_CALLS),
+        row=min(sliding.tiles, RECENT_CALLS) if sliding else 0,
     )
+    return _measure_surplus(sample)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """A few lists of so many `steps`, made from drawn weights as the generated code would make them.
+
+    A unit has `width` weights in each of its `columns`, and each `run` of them is one bounded sum. Units
+    slide along each `row` of so many steps, unless that is 0.
+    """
+
+    values: Interval
+    spread: float
+    split: Split
+    allowed: Interval
+    bounds: Interval
+    columns: int
+    width: int
+    run: int
+    slots: int
+    steps: int
+    row: int
+
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """How far each bounded sum may move upwards, and then downwards."""
+        return np.repeat([self.bounds.high, -self.bounds.low], self.columns * self.width // self.run)
+
+    def list_parts(self, row: np.ndarray) -> Iterator[np.ndarray]:
+        """For each part of a row's units, how far it can move each bounded sum."""
+        length, cursor, ends = len(row), 0, self.split.values.including(0)
+        slides = [(0, 1, 1), (1, 1, 1)] if self.row else []
+        tries = [(0, 0, 1), *slides, *((0, 0, count) for count in range(2, self.split.parts + 1))]
+        while cursor < length:
+            for lead, short, count in tries:
+                start = max(min(cursor - lead, length - self.width), 0)
+                end, part = min(cursor + self.width - short, length), np.zeros((self.width, self.columns))
+                part[cursor - start : end - start] = row[cursor:end]
+                part = np.sign(part) * np.ceil(np.abs(part) / count) if count > 1 else part
+                low, high = part * ends.low, part * ends.high
+                moves = np.stack([np.maximum(low, high), -np.minimum(low, high)])
+                reach = moves.reshape(-1, self.run, self.columns).sum(1).ravel()
+                if (reach <= self.limits).all() and self.allowed.covers(Interval(part.min(), part.max())):
+                    yield from [reach] * count
+                    break
+            cursor = end
+
+    def count_calls(self, parts: Sequence[np.ndarray]) -> int:
+        if self.slots == 1:
+            return len(parts)
+        room, free, calls = np.tile(self.limits, (len(parts), 1)), np.full(len(parts), self.slots), 0
+        for part in parts:
+            call = int(((room[: calls + 1] >= part).all(1) & (free[: calls + 1] > 0)).argmax())
+            room[call], free[call], calls = room[call] - part, free[call] - 1, max(calls, call + 1)
+        return calls
 
 
 @lru_cache(maxsize=256)
-def _simulate(
-    values: Interval,
-    spread: float,
-    split: Split,
-    allowed: Interval,
-    bounds: Interval,
-    shape: tuple[int, int, int, int],
-) -> float:
-    """Make a few lists from drawn weights, whose `shape` is steps, slots, bounded sums and their terms."""
-    steps, slots, *unit = shape
-    size = max(_SAMPLED_UNITS // (steps * slots), 1), steps * slots, *unit
-    weights = reference.draw_bell(values, spread, prod(size), np.random.default_rng(0)).reshape(size)
-    ends, limits = split.values.including(0), np.repeat([bounds.high, -bounds.low], unit[0])
-    parts, reach = np.zeros(size[:2], int), np.zeros((*size[:2], len(limits)))
-    for count in range(1, split.parts + 1):
-        left = parts == 0
-        part = np.sign(weights[left]) * np.ceil(np.abs(weights[left]) / count)
-        terms = part * ends.low, part * ends.high
-        reach[left] = np.concatenate([np.maximum(*terms).sum(-1), -np.minimum(*terms).sum(-1)], -1)
-        is_allowed = ((allowed.low <= part) & (part <= allowed.high)).all((-2, -1))
-        parts[left] = count * (is_allowed & (reach[left] <= limits).all(-1))
-    if slots == 1:
-        return float(parts.mean())
-    lists = (np.repeat(own, counts, 0) for own, counts in zip(reach, parts, strict=True))
-    return sum(_count_calls(one, limits, slots) for one in lists) / (size[0] * steps)
-
-
-def _count_calls(parts: np.ndarray, limits: np.ndarray, slots: int) -> int:
-    """Each of the `parts` has how far it can move each bounded sum, upwards and then downwards."""
-    room, free, calls = np.tile(limits, (len(parts), 1)), np.full(len(parts), slots), 0
-    for part in parts:
-        call = int(((room[: calls + 1] >= part).all(1) & (free[: calls + 1] > 0)).argmax())
-        room[call], free[call], calls = room[call] - part, free[call] - 1, max(calls, call + 1)
-    return calls
+def _measure_surplus(sample: _Sample) -> float:
+    row = min(sample.row or sample.steps, sample.steps)
+    rows, lists = sample.steps // row, max(_SAMPLED_UNITS // (sample.steps * sample.slots), 1)
+    shape = lists, rows, row * sample.slots * sample.width, sample.columns
+    drawn = reference.draw_bell(sample.values, sample.spread, prod(shape), np.random.default_rng(0))
+    parts = ([part for one in own for part in sample.list_parts(one)] for own in drawn.reshape(shape))
+    return sum(map(sample.count_calls, parts)) / (lists * rows * row)

@@ -10,7 +10,7 @@ from hwdesc import tir
 from hwdesc.detector import stages
 from hwdesc.model import DTYPES, Statement, Tensor, Workload
 from hwdesc.tir import Buffer, Stmt, nodes
-from unicox.codegen.cpu import banding, blocks, encoding, finiteness, framing, packing, placed, rows
+from unicox.codegen.cpu import banding, binning, blocks, encoding, finiteness, framing, packing, placed, rows
 from unicox.codegen.cpu.listing import ListedCopy
 from unicox.runtime.program import Program, Step, make_program
 from unicox.schedule.candidates import Candidate, Loops, Schedule, Tiling
@@ -90,7 +90,7 @@ def rewrite(candidate: Candidate, prepares_once: bool = True) -> Program[Nest]:
         listed, packed = ListedCopy(candidate), holders[tiling.lists.split.operand]
         tensors |= {tensor.name: tensor for tensor in listed.tensors}
         const |= set(listed.names)
-        steps.append(Nest("list", (packed,), listed.names, partial(listed.generate, packed)))
+        steps.append(Nest("list", (packed,), listed.names, partial(binning.generate, listed, packed)))
         holders[tiling.lists.split.operand] = listed.names.weights
         tables += [listed.names.starts, listed.names.offsets]
     for factor in tiling.finite_factors:
