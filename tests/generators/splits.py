@@ -70,8 +70,8 @@ def draw_case(draw):
     types = draw.choice(
         [("u8", "i8"), ("u8", "i8"), ("i8", "i8"), ("i8", "u8"), ("i16", "i8"), ("u8", "i16")]
     )
-    slots, steps = draw.choice([1, 2, 2, 3]), draw.choice([1, 2, 4])
-    run = draw.choice([n for n in (1, 2, 4) if steps % n == 0])
+    slots, steps = draw.choice([1, 2, 2, 3]), draw.choice([1, 2, 3, 4, 4, 6])
+    run = draw.choice([n for n in (1, 2, 2, 3, 4) if steps % n == 0])
     bits = [DTYPES[name].bits for name in types]
     sum_bits = sum(bits) + run.bit_length() - draw.choice([2, 2, 3])
     weight_bits = bits[1] - draw.choice([1, 2])
@@ -154,10 +154,10 @@ def check(seed):
 
 
 def _draw_schedule(space, matches, draw):
-    """One from anywhere among these matches. Those that skip a border are rare, and so come first."""
+    """One from anywhere among these matches. Those that skip a border or slide are rare, so they win."""
     drawn = (draw.choice(matches) for _ in range(_TRIES))
     tilings = [one for match in drawn for one in space.tilings(match, draw.choice(space.blocks(match)))]
-    tilings = [tiling for tiling in tilings if tiling.skipped] or tilings
+    tilings = [one for one in tilings if one.skipped or (one.lists and one.lists.sliding)] or tilings
     return draw.choice(list(space.schedules(draw.choice(tilings)))) if tilings else None
 
 

@@ -10,7 +10,6 @@ from math import inf, prod
 from hwdesc.detector import Match
 from hwdesc.machine import targets
 from hwdesc.model import Chip, Instr, Memory, ceil_div, emit, hierarchy, lanewise, routes
-from unicox.schedule.splits import estimate_surplus
 
 # Of a usual processor
 _CLOCK = 3e9
@@ -126,7 +125,7 @@ class Figures:
     def peak(self, match: Match) -> float:
         """The useful points that a core would compute in a cycle, if only the match's calls took time."""
         filled = prod(one.extent / (one.tiles * one.tile) for one in match.dimensions)
-        return filled * (match.instr.does.points * self.issue(match.instr).rate) / estimate_surplus(match, 1)
+        return filled * (match.instr.does.points * self.issue(match.instr).rate)
 
     def _issue(self, instr: Instr) -> Issue:
         cost = self.chip.cost(instr.name).for_instance(instr)

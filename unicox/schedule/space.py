@@ -8,12 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, combinations, product
+from itertools import chain, combinations, islice, product
 from math import ceil, inf, prod
 from typing import Any
 
 import hwdesc
-from hwdesc.detector import Dimension, Match, judge, stages
+from hwdesc.detector import Dimension, Match, Split, judge, stages
 from hwdesc.errors import suggest
 from hwdesc.model import Chip, Instr, Operand, Workload, ceil_div, hierarchy
 from unicox.schedule import accumulators, bands, buffering, keys, plain, splits
@@ -209,13 +209,14 @@ class Space(BaseSpace):
         splitting = [(match, split) for match in matches if (split := match.binding.split)]
         best = max((self.figures.peak(match) for match in matches if not match.binding.split), default=0)
         filled = max((m.utilization for m, split in splitting if splits.list_lanes(m, split)), default=0)
-        slow = {
-            id(match)
-            for match, split in splitting
-            if (not splits.list_lanes(match, split) and filled >= splits.LEAST_SHARE * match.utilization)
-            or self.figures.peak(match) < splits.LEAST_SHARE * best
-        }
-        return [match for match in matches if id(match) not in slow]
+
+        def is_slow(match: Match, split: Split) -> bool:
+            if not splits.list_lanes(match, split) and filled >= splits.LEAST_SHARE * match.utilization:
+                return True
+            peak, least = self.figures.peak(match), splits.LEAST_SHARE * best
+            return peak < least or peak < least * splits.estimate_surplus(match, 1)  # which takes a while
+
+        return [m for m in matches if not (m.binding.split and is_slow(m, m.binding.split))]
 
     def _drop_unfinished(self, matches: Sequence[Match]) -> list[Match]:
         """Drop the modes that leave the epilogue to the processor, if one that does it is nearly as fast.
@@ -243,8 +244,12 @@ class Space(BaseSpace):
                     if match.placement
                     else accumulators.rank_blocks(match, varying, self.figures)
                 )
-            found += self._keep_in_room(match, self._blocks[alike])[:most]
+            blocks = self._keep_in_room(match, self._blocks[alike])
+            found += islice((block for block in blocks if self._has_pointers(match, block)), most)
         return found
+
+    def _has_pointers(self, match: Match, block: Block) -> bool:
+        return not match.binding.split or any(map(_fits_pointers, self._list_tilings(match, block)))
 
     def _keep_in_room(self, match: Match, blocks: list[Block]) -> list[Block]:
         """A unit's block of results passes through main memory, twice over if it is summed there."""

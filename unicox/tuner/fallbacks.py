@@ -1,10 +1,11 @@
 """A second schedule, for a kernel that splits weights which it hasn't seen and which may be no bell."""
 
 from dataclasses import replace
+from typing import cast
 
 from unicox.cost.shortlisting import predict_costs
 from unicox.measure.outcomes import Trial
-from unicox.schedule.candidates import AnyCandidate, Fallback, Schedule
+from unicox.schedule.candidates import AnyCandidate, Candidate, Fallback, Schedule
 from unicox.schedule.space import Space
 from unicox.summary import summarize
 from unicox.tuner import store as stores
@@ -24,12 +25,13 @@ def add_fallback(search: Search, winner: AnyCandidate, trial: Trial) -> AnyCandi
         return winner
     tried = History(space.workload.name, search.records.trials()).good()
     timed = next((one for one in tried if one.time and one.instr not in splitting), None)
-    if timed and trial.time and (other := space.candidate(timed.schedule)):
-        slowdown = timed.time / trial.time
+    if timed and trial.time and (known := space.candidate(timed.schedule)):
+        other, slowdown = known, timed.time / trial.time
     else:
         rest = replace(space, barred=space.barred | splitting)
         with stores.open_scratch() as records:
-            other = Search(rest, search.site, search.model, records).take_first().candidate
+            first = Search(rest, search.site, search.model, records).take_first()
+        other = cast(Candidate, first.candidate)
         own, others = predict_costs(search.model, [summarize(winner), summarize(other)])
         slowdown = others / own
     surplus = winner.tiling.lists.surplus * max(slowdown, _LEAST_MARGIN)

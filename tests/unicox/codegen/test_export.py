@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from kernels import matmul, workload_of
+from generators import splits
+from kernels import chip_of, matmul, workload_of
 from typer.testing import CliRunner
 
 import hwdesc
@@ -80,6 +81,15 @@ def test_two_kernels_link_into_one_program():
     used = [source.path for source in toolchain.sources(hwdesc.load("host").instrs.values())]
     for flags in [], ["-fopenmp"]:
         assert_exact_from_c({"conv": CONV, "dense": dense}, ["cc", *flags], "conv.o", "dense.s", *used)
+
+
+@pytest.mark.parametrize("suffix", [".o", ".c"])
+def test_split_weights_are_prepared_from_c(tmp_path, suffix):
+    text = splits.format_instr(("u8", "i8"), 8, 2, 4, 2, 16)
+    chip = chip_of(text, tmp_path)
+    kernel = unicox.tune(CONV, chip, trials=0, instr="dot")
+    kernel.export(f"conv{suffix}")
+    assert_exact_from_c({"conv": CONV}, ["cc"], f"conv{suffix}")
 
 
 def test_with_openmp_a_kernel_keeps_to_its_threads_and_runs_in_a_forked_child():

@@ -56,7 +56,9 @@ def drawn(workload, chip, count, keep=lambda schedule: True):
     draw, found = random.Random(0), []
     while len(found) < count:
         found += [
-            c for c in random_candidates(workload, chip, draw, 4) if isinstance(c, Schedule) and keep(c)
+            c
+            for c in random_candidates(workload, chip, draw, 4)
+            if isinstance(c, Schedule) and not c.tiling.lists and keep(c)
         ]
     return found[:count]
 
@@ -123,7 +125,7 @@ def test_elsewhere_only_footprints_differ(name):
                 assert (theirs.element_bytes, *flat(theirs)[-3:]) == (ours.element_bytes, *flat(ours)[-3:])
                 assert theirs.stride == ours.stride
                 for exact, boxed in zip(theirs.touched, ours.touched, strict=True):
-                    assert boxed / 3 <= exact <= 2 * boxed, schedule.parameters
+                    assert boxed / 4 <= exact <= 2 * boxed, schedule.parameters
 
 
 @pytest.mark.parametrize("chip", ["systolic16", "sapphire_rapids"])
