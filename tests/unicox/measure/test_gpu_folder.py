@@ -96,6 +96,16 @@ def test_results_come_back_and_lead_to_the_next_round(folder, caplog):
     assert (later._code.schedule.parameters, later.seconds) == (kernel._code.schedule.parameters, 8e-6)
 
 
+def test_the_commands_take_results_into_a_store_and_a_report(folder, program):
+    pretend(folder)
+    Path("layers.yaml").write_text(yaml.safe_dump([LAYER], sort_keys=False))
+    command = f"tune layers.yaml --hw a100 --instr {INSTR} --trials 2 --store store.db --json"
+    [row] = program(f"{command} --candidates {folder}").rows
+    assert (row["seconds"], row["measured"], row["simulated"]) == (8e-6, 2, False)
+    assert program("report --store store.db -o page.html").status == 0
+    assert "Pretended GPU" in Path("page.html").read_text()
+
+
 def test_results_go_into_a_dataset(folder, program):
     Path("layers.yaml").write_text(yaml.safe_dump([LAYER], sort_keys=False))
     command = f"collect layers.yaml --hw a100 -o data --candidates {folder} --promising 0 --uniform"
@@ -105,6 +115,7 @@ def test_results_go_into_a_dataset(folder, program):
     [task] = load_dataset("data")
     assert (task.source.machine, task.source.simulated) == ("cuda-108-Pretended GPU", False)
     assert sorted(task.times) == [8e-6, 9e-6] and task.source.chip.instrs == CHIP.instrs
+    assert task.tokens.values.shape[0] == 2
     assert "wait" in program(f"{command} 1 --seed 1").err and len(load_dataset("data")) == 1
 
 
@@ -136,7 +147,7 @@ def test_results_of_another_description_are_stale(folder, caplog):
     pretend(folder)
     changed = replace(CHIP, costs={name: cost for name, cost in CHIP.costs.items() if name != "dp4a"})
     assert tune(folder, chip=changed).seconds is None and read_trials(folder) == []
-    assert "2 results of `test` are stale" in caplog.text
+    assert "results of `test` are stale" in caplog.text
 
 
 def test_a_sample_that_differs_from_the_reference_is_wrong_whatever_the_driver_says(folder):

@@ -113,9 +113,9 @@ class Folder:
             files.replace(paths[source.key], self._format(source))
         digests = [self.identify(workload, source) for source in sources]
         pairs = zip(sources, digests, strict=True)
-        if stale := sum(before.get(source.key) in measured and own not in measured for source, own in pairs):
+        if any(before.get(source.key) in measured and own not in measured for source, own in pairs):
             _log.warning(
-                f"the code or the description has changed, so {stale} results of `{workload.name}` are stale"
+                f"the code or the description has changed, so results of `{workload.name}` are stale"
             )
         return digests
 
