@@ -15,7 +15,7 @@ import numpy as np
 from hwdesc import reference
 from hwdesc.model import Affine, Apply, Cast, Expr, Load, Number, Tensor, expr, subscripts, typed
 from hwdesc.model.subscripts import Extents, NotAffine
-from unicox.network import grouping, inlining
+from unicox.network import grouping, inlining, layouts
 from unicox.network.graph import Graph, Node, define
 from unicox.network.scaled import F32
 
@@ -118,7 +118,7 @@ class _Finder:
             value = typed.replace_loads(values[node].value, read)
             value = _move_scale(value, key) if node.name == first.name else value
             new = node.change(value, name=self.graph.new_name(), axes={**rows, **own})
-            nodes += self._extract_factors(new) if new.product else [new]
+            nodes += self._extract_factors(new, rows) if new.product else [new]
             made[node.name] = new.tensor, [node.parallel.index(axis) for axis in own]
         places = _place_rows(last, members[last], strides)
         moved = [places.get(axis, Affine.from_index(axis)) for axis in last.parallel]
@@ -152,7 +152,7 @@ class _Finder:
             return self._pull_sources(inlining.expand(node, {found.name: found}), inner)
         return node
 
-    def _extract_factors(self, product: Node) -> list[Node]:
+    def _extract_factors(self, product: Node, rows: Extents) -> list[Node]:
         """A node for each factor that an instruction can't read in place, and then the product."""
         nodes, factors = list[Node](), list[Expr]()
         for factor in expr.parts(product.value):
@@ -162,7 +162,10 @@ class _Finder:
                 else factor
             )
             if not isinstance(inner, Load) or not subscripts.is_affine(inner, product.extents):
-                nodes.append(self.graph.extract(inner, product))
+                node = self.graph.extract(inner, product)
+                order = [node.parallel[at] for at in layouts.find_order(node, self.graph.arrays)]
+                order.sort(key=lambda axis: axis not in rows)
+                nodes.append(node.change(axes={axis: node.axes[axis] for axis in order}))
                 inner = nodes[-1].element
             factors.append(typed.cast(inner, typed.type_of(factor)))
         return [*nodes, product.change(typed.apply("*", *factors))]

@@ -25,7 +25,7 @@ def choose(graph: Graph) -> None:
         is_settled = node.product or any(source.name in settled for source in node.sources)
         if any(source.name in moved for source in node.sources):
             node = node.change(typed.replace_loads(node.value, permute))
-        order = (None if is_settled else wishes.get(node.name)) or _find_order(node, graph.arrays)
+        order = (None if is_settled else wishes.get(node.name)) or find_order(node, graph.arrays)
         settled.update([node.name] * is_settled)
         if node.name in pinned or order == sorted(order):
             return [node]
@@ -36,7 +36,7 @@ def choose(graph: Graph) -> None:
     graph.rewrite(place)
 
 
-def _find_order(node: Node, const: Collection[str]) -> list[int]:
+def find_order(node: Node, const: Collection[str]) -> list[int]:
     axes, places = node.parallel, range(len(node.parallel))
     if node.product:
         weighted = typed.indices_in(*(load for load in node.loads if load.tensor.name in const))

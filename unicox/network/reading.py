@@ -143,6 +143,7 @@ class _Reader:
     module: Any
     graph: Graph = field(default_factory=Graph)
     values: dict[Any, Any] = field(default_factory=dict)
+    _constants: dict[tuple, Tensor] = field(default_factory=dict)
     _functions: dict[str, _Function | str] = field(default_factory=dict)
 
     @cached_property
@@ -184,11 +185,14 @@ class _Reader:
         return Value(self.graph.new_tensor(shape, BY_LONG_NAME[str(described.dtype)]), shape)
 
     def constant(self, array: np.ndarray) -> Value:
+        """A table that every layer reads, such as of rotary angles, is held once."""
         if array.dtype.name not in TYPES:
             raise hwdesc.Error(f"a constant has the type {array.dtype.name}, which is not supported")
-        tensor = self.graph.new_tensor(array.shape, BY_LONG_NAME[array.dtype.name])
-        self.graph.arrays[tensor.name] = array.squeeze()
-        return Value(tensor, array.shape)
+        key = array.dtype, array.shape, array.tobytes() if array.size < _LEAST_SHARED else array.ctypes.data
+        if key not in self._constants:
+            self._constants[key] = self.graph.new_tensor(array.shape, BY_LONG_NAME[array.dtype.name])
+            self.graph.arrays[self._constants[key].name] = array.squeeze()
+        return Value(self._constants[key], array.shape)
 
     def call(self, call: Any, origin: Origin) -> Value | tuple[Value, ...]:
         name, function = call.args[0].name_hint, self.module[call.args[0]]

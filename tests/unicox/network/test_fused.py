@@ -57,6 +57,15 @@ def test_grouped_attention_fills_its_caches_in_place_and_never_uses_their_empty_
     assert_same(np.array(caches), np.array(theirs), atol=1e-5)
 
 
+def test_layers_share_their_tables_of_angles():
+    net = Builder()
+    x, positions = net.input(net.drawn(f32, 1, 1, 64)), net.input(np.int64([0]))
+    cos, sin = (net.Identity(net.drawn(f32, 512, 32)) for _ in range(2))
+    for _ in range(3):
+        x = net.RotaryEmbedding(x, positions, cos, sin, **THEIRS)
+    assert unicox.compile(net.model(x))._code.weights.nbytes < 3 * 512 * 32 * 4
+
+
 X, LAST = np.ones((1, 2, 16), f32), i32([1])
 GROUPED, ONE_HEAD = [X, X, "", "", LAST, i32(2)], {"num_heads": 1, "kv_num_heads": 1}
 

@@ -1,14 +1,17 @@
 """Saved kernels: they run elsewhere, or are refused before any of their code does."""
 
+import platform
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from candidates import DENSE, accelerator
 from kernels import matmul, run
 from onnx_models import Builder
+from released import cases
 
 import hwdesc
 import unicox
@@ -96,6 +99,16 @@ def test_damage_anywhere_is_reported(path):
         path.write_bytes(contents)
         with pytest.raises(hwdesc.Error, match=r"kernel\.so` is (damaged|no saved kernel)"):
             unicox.load(path)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the stored file has x86-64 code")
+def test_a_model_of_the_second_format_runs():
+    """`tests/test_released.py` opens the first. Both files are of the same model."""
+    network = unicox.load(Path(__file__).parents[2] / "support" / "model-version-2.so")
+    x = cases.make_array(np.uint8, 4, 16)
+    expected = np.maximum(x.astype(np.int32) @ cases.make_array(np.int8, 16, 8), 0)
+    np.testing.assert_array_equal(network(x=x)[0], expected)
+    assert (network.sizes, network.coverage) == ([{}], 1)
 
 
 def test_a_newer_format_is_refused(kernel, path, monkeypatch):

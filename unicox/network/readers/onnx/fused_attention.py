@@ -4,7 +4,7 @@ The meaning is that of its kernels in `onnxruntime/contrib_ops/cpu/bert`, and wh
 Heads are laid out as [batch, head, token, element] here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -225,21 +225,24 @@ def _project_bytes_and_attend(
     return _attend_to_self(ctx, joined, mask_index, past, None, num_heads, (), **settings)
 
 
-def _turn(ctx: Context, x: Value, positions: Value, tables: Sequence[Value], interleaved: int) -> Value:
+def _turn(
+    ctx: Context, tensors: Sequence[Value], positions: Value, tables: Sequence[Value], interleaved: int
+) -> Iterator[Value]:
     """Rotate the first pairs of each head by the angles of its token's position, one in each column."""
-    *outer, width = shape_of(x)
     half = require_rank("cos_cache", tables[0], 2)[1]
     require_shape("sin_cache", tables[1], shape_of(tables[0]))
-    if 2 * half > width:
-        raise hwdesc.Error(f"its `cos_cache` has {half} angles, too many for heads of {width} entries")
-    turned, kept = _split(ctx, ctx.widen(x), [2 * half, width - 2 * half])
     side, signs = (4, [-1, 1]) if interleaved else (3, [[-1], [1]])
-    cos, sin = (op.expand_dims(ctx.widen(op.take(table, positions, 0)), [1, side]) for table in tables)
-    pairs = _reshape(ctx, turned, [*outer, half, 2] if interleaved else [*outer, 2, half])
-    turned = _reshape(
-        ctx, pairs * cos + op.flip(pairs, side) * (sin * constant(signs, "float32")), [*outer, -1]
-    )
-    return ctx.cast(ctx.convert("Concat", {"axis": 3}, turned, kept), dtype_of(x))
+    cos, sin = (ctx.widen(op.expand_dims(op.take(table, positions, 0), [1, side])) for table in tables)
+    for x in tensors:
+        *outer, width = shape_of(x)
+        if 2 * half > width:
+            raise hwdesc.Error(f"its `cos_cache` has {half} angles, too many for heads of {width} entries")
+        turned, kept = _split(ctx, ctx.widen(x), [2 * half, width - 2 * half])
+        pairs = _reshape(ctx, turned, [*outer, half, 2] if interleaved else [*outer, 2, half])
+        turned = pairs * cos + op.flip(pairs, side) * (sin * constant(signs, "float32"))
+        yield ctx.cast(
+            ctx.convert("Concat", {"axis": 3}, _reshape(ctx, turned, [*outer, -1]), kept), dtype_of(x)
+        )
 
 
 def _rotate(
@@ -264,7 +267,7 @@ def _rotate(
     require_shape("position_ids", position_ids, [], [1], [batch, length])
     positions = ctx.cast(position_ids, "int64")
     positions = positions if len(shape_of(positions)) == 2 else positions + _count(1, length)
-    result = _turn(ctx, heads, positions, [cos_cache, sin_cache], interleaved)
+    [result] = _turn(ctx, [heads], positions, [cos_cache, sin_cache], interleaved)
     return [result if len(shape) == 4 else _join_heads(ctx, result)]
 
 
@@ -344,7 +347,7 @@ def _attend_in_groups(
         if position_ids is not None:
             given = ctx.cast(op.strided_slice(position_ids, [1], [0], [queries]), "int64")
             positions = op.where(is_first, op.strided_slice(given, [0, 1], [0, 0], [1, 1]) + places, given)
-        q, k = (_turn(ctx, one, positions, [cos_cache, sin_cache], rotary_interleaved) for one in (q, k))
+        q, k = _turn(ctx, [q, k], ctx.builder.emit(positions), [cos_cache, sin_cache], rotary_interleaved)
     is_known = isinstance(total_sequence_length, tvm.ir.GenericConst)
     total = max(total_sequence_length.value.numpy().item() if is_known else 0, queries)
     k, v = (_store(ctx, past, new, start, total) for past, new in ((past_key, k), (past_value, v)))
@@ -355,10 +358,9 @@ def _attend_in_groups(
         constant(np.zeros(num_heads), "float32") if smooth_softmax == 1 and head_sink is None else head_sink
     )
     weights = _weigh_groups(ctx, q, k, ends, attention_bias, sinks, scale, softcap, local_window_size)
+    # The other rows may hold anything, and a weight of 0 doesn't undo a NaN.
     is_written = _count(shape_of(v)[2], 1) < _reshape(ctx, length, [batch, 1, 1, 1, 1])
-    values = op.where(
-        is_written, op.expand_dims(ctx.widen(v), 2), constant(0, "float32")
-    )  # others may be NaN
+    values = op.where(is_written, op.expand_dims(ctx.widen(v), 2), constant(0, "float32"))
     result = _reshape(ctx, op.matmul(weights, values), shape_of(q))
     return [ctx.cast(_join_heads(ctx, result), dtype_of(query)), k, v]
 
@@ -398,9 +400,7 @@ def _weigh_groups(
     if window > 0:
         is_seen = op.logical_and(is_seen, _count(keys) >= ends - constant(window, "int64"))
     is_seen, outer = ctx.builder.emit(is_seen), [batch, groups, heads // groups, queries]
-    scores = _score(
-        ctx, *map(ctx.builder.emit, (_reshape(ctx, q, [*outer, width]), op.expand_dims(k, 2))), scale
-    )
+    scores = _score(ctx, _reshape(ctx, q, [*outer, width]), ctx.builder.emit(op.expand_dims(k, 2)), scale)
     if cap > 0:
         scores = op.tanh(scores / constant(cap, "float32")) * constant(cap, "float32")
     if bias is not None:
