@@ -20,7 +20,9 @@ def list_sizes(dims: Dims | None) -> list[dict[str, int]]:
     given = [dims or {}] if dims is None or isinstance(dims, Mapping) else dims
     if not _is_list(given) or not len(given) or not all(isinstance(one, Mapping) for one in given):
         raise hwdesc.Error("`dims` must map names to sizes, or be a list of such mappings")
-    choices = [{name: own if _is_list(own) else [own] for name, own in one.items()} for one in given]
+    choices: list[dict[str, Any]] = [
+        {name: own if _is_list(own) else [own] for name, own in one.items()} for one in given
+    ]
     if empty := [name for one in choices for name, own in one.items() if not len(own)]:
         raise hwdesc.Error(f"dimension `{empty[0]}` has an empty list of sizes")
     if (count := sum(prod(map(len, one.values())) for one in choices)) > MOST_SIZES:

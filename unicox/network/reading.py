@@ -253,7 +253,9 @@ class _Reader:
     def copy(self, value: Value) -> Tensor:
         """A copy that may be pinned, which leaves the original free to take any layout."""
         if 0 in value.shape:
-            return self.constant(np.empty(value.shape, value.tensor.dtype.numpy)).tensor
+            empty = self.graph.new_tensor(value.shape, value.tensor.dtype)
+            self.graph.arrays[empty.name] = np.empty(empty.shape, empty.dtype.numpy)
+            return empty
         self.graph.steps.append(copy := self.graph.copy(value.tensor))
         return copy.tensor
 

@@ -101,7 +101,7 @@ class Scatters:
             )
             start = typed.apply("+", start, typed.apply("*", index, axis.stride))
         flags = (typed.cast(test, DTYPES["i32"]) for test in tests)
-        is_outside = reduce(partial(typed.apply, "|"), flags, typed.make_number(0, DTYPES["i32"]))
+        is_outside: Expr = reduce(partial(typed.apply, "|"), flags, typed.make_number(0, DTYPES["i32"]))
         axes = {f"i{at}": extent for at, extent in enumerate(shape) if extent > 1}
         check = define(self.graph.new_name(), is_outside, {}, axes, "max=", (origin,))
         starts = define(self.graph.new_name(), start, axes, origins=(origin,))

@@ -108,7 +108,7 @@ def _agree_on_packings(plans: Sequence[Plan], chip: Chip, threads: int, model: A
             families = [family for family in families if not family[0] & weights]
             tasks = [task, *(one for _, own in related for one in own)]
             families += [(weights.union(*(own for own, _ in related)), tasks)] if weights else []
-    found = {}
+    found: dict[Served, str] = {}
     for tasks in (tasks for _, tasks in families if len(tasks) > 1):
         packing = _choose_packing([task.space for task in tasks], model)
         found |= {group: packing for task in tasks for group in task.groups}

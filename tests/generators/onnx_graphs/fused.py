@@ -237,7 +237,7 @@ def grouped_attention(d):
     operands += [None if size is None else d.given(past, dtype) for past in pasts]
     operands += [
         d.given(lengths - 1, "int32"),
-        (d.constant if (size or total) < total or size == 0 else d.given)(total, "int32"),
+        (d.constant if (size or total) < total or size == 0 or d.chance(0.5) else d.given)(total, "int32"),
     ]
     attributes = _some(d, scale=0.25, softcap=0.5, do_rotary=1, rotary_interleaved=1)
     attributes |= d.pick({}, {}, {"local_window_size": 2}, {"causal": 0}) | d.pick(

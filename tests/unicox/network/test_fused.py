@@ -57,6 +57,27 @@ def test_grouped_attention_fills_its_caches_in_place_and_never_uses_their_empty_
     assert_same(np.array(caches), np.array(theirs), atol=1e-5)
 
 
+def test_sizes_of_the_mask_read_only_their_part_of_one_cache():
+    net, cache = Builder(), np.zeros((1, 1, 64, 16), f32)
+    mask = net.input(np.ones((1, 4), i32), "mask")
+    last, total = (
+        net.Sub(net.ReduceSum(mask, np.int64([1]), keepdims=0), i32(1)),
+        net.Cast(net.Size(mask), to=6),
+    )
+    given = net.input(net.drawn(f32, 1, 1, 48), "qkv"), "", "", net.input(cache, "k"), net.input(cache, "v")
+    outputs = net.GroupQueryAttention(*given, last, total, outputs=3, **ONE_HEAD, **THEIRS)
+    model = net.model(*outputs, shapes={"mask": [1, "total"]})
+    network = unicox.compile(model, dims={"total": [4, 32]}, trials=0)
+    work = [sum(row.multiply_adds for row in products(network.at(total=total))) for total in (4, 32)]
+    assert work == [2 * 4 * 16, 2 * 32 * 16]
+    feeds, session = net.feeds | {name: net.drawn(f32, *cache.shape) for name in "kv"}, start_session(model)
+    for total in 4, 32:
+        feeds["mask"] = i32([np.arange(total) < 3])
+        assert_same(network(**feeds)[0], session.run(None, feeds)[0], atol=1e-5)
+    with pytest.raises(hwdesc.Error, match="out of range"):
+        network(**feeds | {"mask": i32([[1, 1, 1, 2]])})
+
+
 def test_layers_share_their_tables_of_angles():
     net = Builder()
     x, positions = net.input(net.drawn(f32, 1, 1, 64)), net.input(np.int64([0]))

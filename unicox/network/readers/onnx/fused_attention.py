@@ -12,7 +12,15 @@ import tvm
 from tvm.relax import op
 
 import hwdesc
-from unicox.network.readers.onnx.converter import Context, Converters, Value, constant, dtype_of, shape_of
+from unicox.network.readers.onnx.converter import (
+    Context,
+    Converters,
+    Value,
+    constant,
+    dtype_of,
+    entries,
+    shape_of,
+)
 from unicox.network.readers.onnx.fused import multiply_bytes
 from unicox.network.readers.onnx.signatures import (
     CONTRIBUTED,
@@ -323,7 +331,10 @@ def _attend_in_groups(
     kv_cache_bit_width: int = 0,
     qk_norm_epsilon: float = 0,
 ) -> list[Value]:
-    """A first prompt is all there is, and starts at 0. Other tokens end at their sample's `seqlens_k`."""
+    """A first prompt is all there is, and starts at 0. Other tokens end at their sample's `seqlens_k`.
+
+    Where the total is known, as from the shape of a mask, only so many rows of the caches are read.
+    """
     refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
     refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
@@ -335,10 +346,17 @@ def _attend_in_groups(
     if (past_key is None) != (past_value is None):
         raise hwdesc.Error("it needs both `past_key` and `past_value`, or neither")
 
+    size = max(queries, 0 if past_key is None else require_rank("past_key", past_key, 4)[2])
+    is_known = isinstance(total_sequence_length, tvm.ir.GenericConst)
+    total = max(entries(total_sequence_length, "total")[0], queries) if is_known else size
+    reach = (
+        total if attention_bias is None else min(total, require_rank("attention_bias", attention_bias, 4)[3])
+    )
     zero, count = constant(0, "int64"), constant(queries, "int64")
     length = ctx.builder.emit(_reshape(ctx, ctx.cast(seqlens_k, "int64"), [batch, 1]) + constant(1, "int64"))
     is_first = op.equal(count if past_key is None else ctx.cast(total_sequence_length, "int64"), count)
-    start = ctx.builder.emit(op.where(op.logical_and(is_first, length > zero), zero, length - count))
+    start = op.where(length > constant(reach, "int64"), constant(-1, "int64"), length - count)  # an error
+    start = ctx.builder.emit(op.where(op.logical_and(is_first, length > zero), zero, start))
     places = ctx.builder.emit(start + _count(queries))
     if do_rotary:
         if cos_cache is None or sin_cache is None:
@@ -348,9 +366,8 @@ def _attend_in_groups(
             given = ctx.cast(op.strided_slice(position_ids, [1], [0], [queries]), "int64")
             positions = op.where(is_first, op.strided_slice(given, [0, 1], [0, 0], [1, 1]) + places, given)
         q, k = _turn(ctx, [q, k], ctx.builder.emit(positions), [cos_cache, sin_cache], rotary_interleaved)
-    is_known = isinstance(total_sequence_length, tvm.ir.GenericConst)
-    total = max(total_sequence_length.value.numpy().item() if is_known else 0, queries)
-    k, v = (_store(ctx, past, new, start, total) for past, new in ((past_key, k), (past_value, v)))
+    caches = [_store(ctx, past, new, start, total) for past, new in ((past_key, k), (past_value, v))]
+    k, v = (ctx.builder.emit(op.strided_slice(cache, [2], [0], [reach])) for cache in caches)
 
     length = ctx.builder.emit(op.minimum(length, start + count))
     ends = op.minimum(places + constant(1, "int64"), length) if causal else length
@@ -359,10 +376,10 @@ def _attend_in_groups(
     )
     weights = _weigh_groups(ctx, q, k, ends, attention_bias, sinks, scale, softcap, local_window_size)
     # The other rows may hold anything, and a weight of 0 doesn't undo a NaN.
-    is_written = _count(shape_of(v)[2], 1) < _reshape(ctx, length, [batch, 1, 1, 1, 1])
+    is_written = _count(reach, 1) < _reshape(ctx, length, [batch, 1, 1, 1, 1])
     values = op.where(is_written, op.expand_dims(ctx.widen(v), 2), constant(0, "float32"))
     result = _reshape(ctx, op.matmul(weights, values), shape_of(q))
-    return [ctx.cast(_join_heads(ctx, result), dtype_of(query)), k, v]
+    return [ctx.cast(_join_heads(ctx, result), dtype_of(query)), *caches]
 
 
 def _split_groups(
@@ -404,11 +421,11 @@ def _weigh_groups(
     if cap > 0:
         scores = op.tanh(scores / constant(cap, "float32")) * constant(cap, "float32")
     if bias is not None:
-        samples, own, _, known = require_rank("attention_bias", bias, 4)
+        samples, own, _, known = shape_of(bias)
         require_shape(
             "attention_bias", bias, *([b, n, queries, known] for b in (batch, 1) for n in (heads, 1))
         )
-        bias = op.take(ctx.widen(bias), constant(np.arange(keys).clip(max=known - 1), "int64"), 3)
+        bias = op.strided_slice(ctx.widen(bias), [3], [0], [keys])
         scores = scores + _reshape(ctx, bias, [samples, min(own, groups), -1, queries, keys])
     scores = op.where(is_seen, scores, constant(-np.inf, "float32"))
     if sinks is None:
