@@ -19,6 +19,7 @@ from hwdesc.model import BY_LONG_NAME, Affine, Chip, DType, Expr, Instr, Load, T
 from hwdesc.model.subscripts import Extents
 from hwdesc.model.typed import apply, cast, type_of
 from unicox.codegen.cpu.panels import Buffers, generate
+from unicox.measure import nonfinite
 from unicox.network import constants, dequantized, inlining, repeats
 from unicox.network.dequantized import Blocks, Codes, Dequantized
 from unicox.network.graph import Graph, Node, Opaque, define, find_factors
@@ -27,6 +28,7 @@ from unicox.network.scaled import F32, I8, I32, U8
 from unicox.network.simplifying import simplify
 from unicox.schedule import panels, plain
 from unicox.schedule.panels import Panels, Product
+from unicox.tuner.checking import find_nonfinite_fault
 
 
 @dataclass(eq=False, kw_only=True)
@@ -145,7 +147,7 @@ def _multiply(reading: _Reading, graph: Graph, nodes: dict[str, Node], chip: Chi
     product = Product(*counts, bits, F32, BY_LONG_NAME[scales.dtype.name], zero)
     rounded = None if zero == F32 else _find_bytes(x, nodes, blocks)
     chosen = (rounded and panels.choose(replace(product, x=I8), chip)) or panels.choose(product, chip)
-    if chosen is None:
+    if chosen is None or _loses_nan(chosen.instr, chip):
         return []
     steps: list[Node | Opaque] = []
 
@@ -174,6 +176,12 @@ def _multiply(reading: _Reading, graph: Graph, nodes: dict[str, Node], chip: Chi
     sources = *whole.sources, *filter(None, packed)
     steps.append(Opaque(kernel, sources, whole.results, whole.origins, "its weights stay narrow"))
     return steps if name == node.name else [*steps, node.change(whole.element, summed={})]
+
+
+def _loses_nan(instr: Instr, chip: Chip) -> bool:
+    """Only tuning would find that out otherwise. The product is then left to it."""
+    is_suspect = instr.written.dtype.is_float and nonfinite.is_suspect((instr,))
+    return is_suspect and find_nonfinite_fault(instr, chip) is not None
 
 
 def _read_weights(found: Dequantized, product: Node, columns: Extents, graph: Graph) -> _Weights | None:

@@ -282,14 +282,8 @@ def _match(chip: Chip, x: DType, bits: int) -> Sequence[Match]:
 def _is_usable(match: Match, product: Product) -> bool:
     """Whether a call takes whole tiles of just the two factors, and leaves its sums to the processor."""
     instr, offsets = match.instr, match.binding.offsets
-    if match.binding.split:
-        return False
-    if (
-        match.placement
-        or instr.windowed
-        or len(instr.inputs) != 2
-        or not all(d.axes for d in match.dimensions)
-    ):
+    is_plain = not (match.placement or match.binding.split or instr.windowed) and len(instr.inputs) == 2
+    if not is_plain or not all(dimension.axes for dimension in match.dimensions):
         return False
     x, weights = (_find_operand(match, name) for name in ("x", "weights"))
     m, n, k = (_find_dimension(match, axis) for axis in "mnk")

@@ -43,7 +43,7 @@ def build_and_check(space: BaseSpace, site: Site, candidate: AnyCandidate) -> Ke
     outcome = site.check(code, workload)
     is_unrun = isinstance(outcome, Unrun)
     if is_unrun and instr and not targets.is_gpu(chip.target) and nonfinite.list_cases(workload):
-        outcome = (nonfinite.is_suspect(code.instrs) and _find_nonfinite_fault(instr, chip)) or outcome
+        outcome = (nonfinite.is_suspect(code.instrs) and find_nonfinite_fault(instr, chip)) or outcome
     name = instr.name if instr else None
     if isinstance(outcome, Wrong):
         failed = Trial.from_outcome(key(candidate), name, outcome)
@@ -74,7 +74,7 @@ def explain_failure(chip: Chip, history: History) -> hwdesc.Error:
 
 
 @lru_cache(maxsize=16)
-def _find_nonfinite_fault(instr: Instr, chip: Chip) -> Wrong | None:
+def find_nonfinite_fault(instr: Instr, chip: Chip) -> Wrong | None:
     """Where a kernel can't run, QEMU or this machine may still run its instruction."""
     notes = (result.note or "" for result in _verify({instr.name}, chip) if result.instr == instr.name)
     return next((Wrong(note) for note in notes if note.startswith(FINITE_ONLY)), None)

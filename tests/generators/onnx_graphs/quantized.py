@@ -131,6 +131,38 @@ def linear_convolution(d):
     return _allow_a_step(d, d.add([*operands, bias], attributes))
 
 
+def _draw_blocks(d, rows, terms, block, bits):
+    """Packed codes with a row of blocks for each of so many rows, their scales, and maybe zero points."""
+    blocks = math.ceil(terms / block)
+    codes = d.constant(d.rng.integers(0, 256, (rows, blocks, block * bits // 8)), "uint8")
+    zeros = d.rng.integers(0, 256, (rows, math.ceil(blocks * bits / 8)))
+    scales = d.constant(d.rng.normal(0, 2.0**-bits, (rows, blocks)), "float32")
+    return codes, scales, d.constant(zeros, "uint8") if d.chance(0.5) else None
+
+
+@recipe("com.microsoft.MatMulNBits")
+def multiply_blocks(d):
+    x, columns = d.main((1, 3), Range.TAME, ["float32"]), draw_columns(d)
+    form = {"K": x.shape[-1], "N": columns, "block_size": d.pick(16, 32), "bits": d.pick(4, 4, 8)}
+    codes, scales, zeros = _draw_blocks(d, columns, form["K"], form["block_size"], form["bits"])
+    most = 2 ** form["bits"] * np.abs(scales.value).max()
+    return d.add(
+        [x, codes, scales, zeros],
+        form,
+        lambda _, arrays, y: 8 * most * np.abs(arrays[0]).sum(-1, keepdims=True),
+    )
+
+
+@recipe("com.microsoft.GatherBlockQuantized")
+def gather_blocks(d):
+    require(d.last is None)
+    rows, form = d.between(1, 9), {"block_size": 16, "bits": d.pick(2, 4, 8)}
+    _, scales, zeros = _draw_blocks(d, rows, terms := 16 * d.between(1, 3), 16, form["bits"])
+    codes = d.constant(d.rng.integers(0, 256, (rows, terms * form["bits"] // 8)), "uint8")
+    indices = d.given(d.rng.integers(-rows, rows, d.shape(0, 2)), d.pick("int32", "int64"))
+    return d.add([codes, indices, scales, zeros], form)
+
+
 @recipe("com.microsoft.QGemm")
 def linear_gemm(d):
     a, columns = d.main((2, 2), types=_BYTES), draw_columns(d)

@@ -219,6 +219,28 @@ def test_plain_c_gives_the_peers_results(tmp_path):
         assert_close(*pair)
 
 
+def test_several_sizes_share_one_copy():
+    net = Builder()
+    model = net.model(multiply(net, (20,), 256, 96, accuracy_level=4), shapes={"x0": ["tokens", 256]})
+    network = unicox.compile(model, trials=0, dims={"tokens": [1, 20]})
+    assert count_bytes(network.at(tokens=1)) == 96 * (128 + 32)
+    assert_same(network(x0=net.feeds["x0"][:1]), network(**net.feeds)[:1], atol=1e-5)
+
+
+def test_an_instruction_that_loses_nan_is_left_out(tmp_path):
+    (tmp_path / "unit.c").write_text(
+        "void unit(float *c, float *a, float *b) {"
+        " for (int n = 0; n < 4; n++) c[n] += *a == *a ? *a * b[n] : 0; }"
+    )
+    text = "instr unit(c: f32[4], a: f32[1], b: f32[4, 1])\n    does c[n] += a[k] * b[n, k]\n"
+    net, chip = (
+        Builder(),
+        chip_of(f'use "unit.c"\n{text}    emit unit(addr(c), addr(a), addr(b))\n', tmp_path),
+    )
+    model = net.model(multiply(net, (), 64, 16, x=net.input(np.resize(f32([1, np.nan]), (1, 64)))))
+    assert np.isnan(unicox.compile(model, chip, trials=0)(**net.feeds)).all()
+
+
 def test_estimate_and_match_know_the_instruction(tmp_path):
     net, chip = Builder(), hwdesc.load("cascadelake")
     model = net.model(multiply(net, (32,), 512, 480, accuracy_level=4))

@@ -23,7 +23,7 @@ from tvm import tirx
 from hwdesc import tir
 from hwdesc.model import DTYPES, DType, ceil_div
 from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
-from unicox.codegen.cpu import loops
+from unicox.codegen.cpu import addressing, loops
 from unicox.codegen.cpu.positions import part, share
 from unicox.schedule.panels import Panels
 
@@ -150,19 +150,13 @@ class _PanelWriter:
         return nodes.nest(unrolled, lambda at: body(at[0] * columns + at[1], *at))
 
     def add_pass(self, number: Index, totals: Buffer) -> Stmt:
-        panels, body, size = self.panels, list[Stmt](), self.panels.weights.size
+        panels, body = self.panels, list[Stmt]()
         feed: Callable[[Use], Stmt] = partial(self.unpack, number)
         if not panels.unpacks_in_registers:
-            each = panels.columns * size
+            each = panels.columns * panels.weights.size
             tiles = self.allocate("unpacked", panels.weights.dtype, panels.steps * each, body)
             body.append(feed(lambda step, values: _store_all(tiles, step * each, values)))
-
-            def feed(use: Use) -> Stmt:
-                def load(step: Index) -> list[Expr]:
-                    return [nodes.load(tiles, step * each + at, size) for at in range(0, each, size)]
-
-                return nodes.loop("step", panels.steps, lambda step: use(step, load(step)))
-
+            feed = partial(self.read_unpacked, tiles)
         return nodes.sequence([*body, self.each_block(partial(self.add_block, number, totals, feed))])
 
     def add_block(
@@ -221,6 +215,15 @@ class _PanelWriter:
         last = [word(whole, rest)] if rest else []
         return nodes.sequence([nodes.loop("word", whole, lambda at: word(at, panels.planes)), *last])
 
+    def read_unpacked(self, tiles: Buffer, use: Use) -> Stmt:
+        """As `unpack`, from the tiles that it gave earlier."""
+        columns, size = self.panels.columns, self.panels.weights.size
+
+        def load(step: Index) -> list[Expr]:
+            return [nodes.load(tiles, step * columns * size + at * size, size) for at in range(columns)]
+
+        return nodes.loop("step", self.panels.steps, lambda step: use(step, load(step)))
+
     def decode(self, word: Expr, plane: int, number: Index, column: int) -> Expr:
         """A tile of codes as its operand takes them. Floats lose their zero point here, exactly.
 
@@ -238,10 +241,8 @@ class _PanelWriter:
         fraction, bias = _F32.format.fraction, _F32.format.bias
         half, power = word >> bits(place - place % _HALF) | bits(-1 << _HALF), fraction - place % _HALF
         raised = tirx.reinterpret(held, half & bits(bias + power << fraction | mask << place % _HALF))
-        lift, zero = (
-            tir.constant(2**power, _F32, lanes),
-            self.read_zero(number, column, _F32, panels.weight_columns),
-        )
+        lift = tir.constant(2**power, _F32, lanes)
+        zero = self.read_zero(number, column, _F32, panels.weight_columns)
         return raised - lift - zero if panels.product.zero == _F32 else raised - (lift + zero)
 
     def correct(self, number: Index, first: Index, row: Index, column: Index) -> Expr:
@@ -289,29 +290,25 @@ class _PanelWriter:
         return number // (self.panels.product.block // self.panels.depth)
 
     def store(self, totals: Buffer, place: Index, first: Index) -> Stmt:
-        panels, product = self.panels, self.panels.product
-        across, pairs = (
-            panels.columns * panels.width,
-            [*zip(panels.result_rows, panels.result_columns, strict=True)],
-        )
+        """Write a block's totals to the result, without the rows and the columns that only fill tiles."""
+        panels, product, across = self.panels, self.panels.product, self.panels.columns * self.panels.width
+        pairs = [*zip(panels.result_rows, panels.result_columns, strict=True)]
         down, along = (pairs.index(pair) if pair in pairs else 0 for pair in ((1, 0), (0, 1)))
 
         def row(count: int, number: Index) -> Stmt:
-            source = (
-                place + number // panels.height * panels.columns
-            ) * self.size + number % panels.height * down
+            tile, within = addressing.split(number, [panels.rows, panels.height])
+            source = (place + tile * panels.columns) * self.size + within * down
             target = (first * panels.height + number) * product.columns + self.panel * across
 
-            def run(column: int) -> Stmt:
-                def move(lane: Index) -> Stmt:
-                    total = nodes.load(totals, source + column * self.size + lane * along)
-                    return nodes.store(self.buffers.result, target + column * panels.width + lane, total)
+            def move(column: int, lane: Index) -> Stmt:
+                total = nodes.load(totals, source + column * self.size + lane * along)
+                return nodes.store(self.buffers.result, target + column * panels.width + lane, total)
 
-                return nodes.loop(
-                    "lane", min(panels.width, count - column * panels.width), move, nodes.VECTORIZED
-                )
-
-            return nodes.sequence(map(run, range(ceil_div(count, panels.width))))
+            lengths = (min(panels.width, count - start) for start in range(0, count, panels.width))
+            return nodes.sequence(
+                nodes.loop("lane", length, partial(move, column), nodes.VECTORIZED)
+                for column, length in enumerate(lengths)
+            )
 
         def rows(count: int) -> Stmt:
             most = panels.rows * panels.height
