@@ -1,7 +1,7 @@
 """The math functions in TIR. `exp`, `erf` and `tanh` of f32 are polynomials, so that they vectorize.
 
 The coefficients are least-squares fits, reweighted towards the least greatest error. Each polynomial is
-within 4e-7 of the true function: relatively for `exp`, which gives 0 below exp(-86.5), and absolutely
+within 4e-7 of the true function: relatively for `exp`, which gives 0 below exp(-87), and absolutely
 otherwise.
 """
 
@@ -17,9 +17,9 @@ from hwdesc.tir import nodes
 from hwdesc.tir.nodes import Expr
 
 _EXP = 1.0, 0.999999702, 0.499991477, 0.166676372, 0.0418981016, 0.00829028245
-_EXP_FROM, _EXP_TO = -86.5, 89.0
+_EXP_FROM, _GREATEST_EXPONENT = -87.3, 128
 _LN2_HIGH = 355 / 512  # its product with any exponent is exact
-_ROUNDER = 1.5 * 2**23  # a sum with this has the nearest whole number in its last bits
+_ROUNDER = 1.5 * 2**23 + 126  # a sum with this ends in the bits of the nearest n, biased for 2**(n - 1)
 _ERF = (
     4.0,
     (1.12837911, 0.187898889, 0.052479852, 0.00367397745, 0.000285675167, 2.10826329e-06),
@@ -69,21 +69,25 @@ def _hyperbolic(name: str, x: Expr, dtype: DType) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """exp(x) is 2**n * exp(r), with r small. The power is made of bits, at half its size so that it fits."""
+    """exp(x) is 2**n * exp(r), with r small. The power is made of bits, at half its size so that it fits.
+
+    At the least n, the power is 0. Past the greatest, r grows instead, and the product overflows. That bound
+    is taken on bits, which leaves the multipliers free and loses no NaN, since r keeps it.
+    """
 
     def scaled(within: Expr) -> Expr:
-        def from_rounded(rounded: Expr) -> Expr:
-            exponent = tirx.reinterpret("uint32", rounded) + tirx.IntImm("uint32", 126)
-            power = tirx.reinterpret("float32", exponent << tirx.IntImm("uint32", 23))
+        def from_bits(bits: Expr) -> Expr:
+            power = tirx.reinterpret("float32", tirx.reinterpret("uint32", bits) << tirx.IntImm("uint32", 23))
+            whole = tirx.Sub(tirx.reinterpret("float32", bits), _single(_ROUNDER))
             low = _single(_LN2_HIGH - math.log(2))
-            rest = nodes.share(
-                tirx.Sub(rounded, _single(_ROUNDER)), lambda n: n * low + (n * _single(-_LN2_HIGH) + within)
-            )
+            rest = nodes.share(whole, lambda n: n * low + (n * _single(-_LN2_HIGH) + within))
             return nodes.share(rest, lambda r: _polynomial([2 * c for c in _EXP], r)) * power
 
-        return nodes.share(within * _single(1 / math.log(2)) + _single(_ROUNDER), from_rounded)
+        rounded = tirx.reinterpret("int32", within * _single(1 / math.log(2)) + _single(_ROUNDER))
+        greatest = tirx.IntImm("int32", int(np.float32(_ROUNDER + _GREATEST_EXPONENT).view(np.int32)))
+        return nodes.share(tirx.Min(rounded, greatest), from_bits)
 
-    return tirx.Select(x < _single(_EXP_FROM), _single(0), nodes.share(_clamp(x, _EXP_FROM, _EXP_TO), scaled))
+    return nodes.share(tirx.Max(_single(_EXP_FROM), x), scaled)
 
 
 def _odd(limit: float, above: Sequence[float], below: Sequence[float]) -> Callable[[Expr], Expr]:

@@ -29,6 +29,8 @@ def simplify(value: Expr, extents: Extents) -> Expr:
         match part:
             case Affine((), offset):
                 return Number(offset, typed.INDEX)
+            case Apply(operator, (Number(test), then, otherwise)) if operator in expr.CHOICES:
+                return then if test else otherwise
             case Apply(operator, (left, Number(number))) if _NEUTRAL.get(operator) == number:
                 return left
         return part
