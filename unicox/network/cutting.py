@@ -23,6 +23,9 @@ _SHARE_OF_A_CACHE = 1 / 8  # for one band of scores, beside its weights, the key
 _USUAL_HEIGHTS = 4, 6  # the rows of a block of vectors
 _FEWEST_ROWS = 24  # that share a pass over the keys
 _ROWS_TO_START_A_BAND = 1
+_LEAST_TERMS_A_ROW = (
+    12  # at which adding up lanes for each row of a head costs less than transposing its keys
+)
 
 
 def fuse_attention(
@@ -31,14 +34,18 @@ def fuse_attention(
     """A group for each attention, and why no instruction serves a node of one."""
     groups, reasons = [], dict[str, str]()
     for chain in attention.find_chains(graph):
-        cut, nodes = _cut(chain, _choose_lengths(chain, chip, threads, frugal), graph)
+        cut, nodes = _cut(chain, _choose_lengths(chain, chip, threads, frugal), graph, chip)
         result = Port("band", nodes[-1].shape, nodes[-1].tensor)
         band = replace(graph, inputs=[], outputs=[result], checks={}, steps=[*nodes], arrays={})
         parts, own = grouping.group_nodes(band, chip, mode)
         if any(isinstance(part, Served) and part.original for part in parts):
             continue  # tuning may yet choose between two forms of it
-        steady = _find_steady(cut, nodes) if cut.per_head > 1 and not _has_encodings(chip) else ()
-        kernels = [_fit_kernel(part, steady, cut) for part in parts if isinstance(part, Served | Rows)]
+        steady, kernels = _find_steady(cut, nodes) if cut.per_head > 1 else (), list[Served | Rows]()
+        for part in parts:
+            if isinstance(part, Served):
+                kernels.append(_mark_const(part, () if _has_encodings(chip) else steady, cut))
+            elif isinstance(part, Rows):
+                kernels += _split_steady(part, steady)
         groups.append(Banded(chain.nodes, cut, tuple(kernels)))
         reasons |= own
     return groups, reasons
@@ -68,14 +75,15 @@ def _choose_lengths(chain: Chain, chip: Chip, threads: int, frugal: bool) -> dic
     return min([*reversed(options), lengths], key=count_rows)
 
 
-def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph) -> tuple[Cut, list[Node]]:
+def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph, chip: Chip) -> tuple[Cut, list[Node]]:
     """The nodes of one band. An index that no view can move is counted from the band's origin."""
     cut = [axis for axis, length in lengths.items() if length < chain.rows[axis]]
     origins = {axis: graph.new_tensor((), typed.INDEX) for axis in cut}
     single = {axis: Affine() for axis, length in lengths.items() if length == 1}
     own: dict[str, tuple[Tensor, list[int]]] = {}
     views: dict[View, str] = {}
-    nodes = []
+    nodes: list[Node] = []
+    rows = prod(extent for axis, extent in chain.rows.items() if axis not in chain.heads)
 
     def restate(part: Expr, extents: Mapping[str, int]) -> Expr:
         if isinstance(part, Load) and part.tensor.name in own:
@@ -109,7 +117,9 @@ def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph) -> tuple[Cut, l
     for node in chain.nodes:
         extents = {axis: lengths.get(axis, extent) for axis, extent in node.extents.items()}
         axes = {axis: extents[axis] for axis in node.parallel if axis not in single}
-        nodes.append(node.change(typed.replace_indices(restate(node.value, extents), single), axes=axes))
+        part = node.change(typed.replace_indices(restate(node.value, extents), single), axes=axes)
+        is_few = node is not chain.nodes[-1] and node.product and rows * _LEAST_TERMS_A_ROW <= node.terms
+        nodes += _sum_across_lanes(part, chip, graph) if is_few else [part]
         own[node.name] = nodes[-1].tensor, [node.parallel.index(axis) for axis in axes]
     last = chain.nodes[-1]
     steps = last.tensor.steps(last.target)
@@ -118,6 +128,20 @@ def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph) -> tuple[Cut, l
     used = {tensor.name: axis for axis, tensor in origins.items() if tensor.name in read}
     by_name = {name: view for view, name in views.items()}
     return Cut(chain.rows, lengths, frozenset(chain.heads), by_name, used), nodes
+
+
+def _sum_across_lanes(product: Node, chip: Chip, graph: Graph) -> list[Node]:
+    """A sum in each lane of a multiply-add, and then the sum of the lanes, so that no keys are transposed."""
+    lanewise = (one for one in chip.instrs.values() if one.does.combiner == "+=" and not one.does.reduction)
+    lanes = max((one.written.size for one in lanewise if one.written.dtype == product.dtype), default=1)
+    (*others, (axis, extent)), lane = product.summed.items(), {"lane of a sum": lanes}
+    is_along = all(load.tensor.steps(load.whole).get(axis) == 1 for load in product.loads)
+    if others or not is_along or extent % lanes or not 1 < lanes < extent:
+        return [product]
+    value = typed.replace_indices(product.value, {axis: Affine(((axis, lanes), (*lane, 1)))})
+    sums = product.change(value, axes={**product.axes, **lane}, summed={axis: extent // lanes})
+    total = sums.change(sums.element, name=graph.new_name(), axes=product.axes, summed=lane)
+    return [sums, replace(total, product=False)]
 
 
 def _find_steady(cut: Cut, nodes: Collection[Node]) -> set[str]:
@@ -133,9 +157,14 @@ def _has_encodings(chip: Chip) -> bool:
     return any(operand.encoding for instr in chip.instrs.values() for operand in instr.operands)
 
 
-def _fit_kernel(kernel: Served | Rows, steady: Collection[str], cut: Cut) -> Served | Rows:
-    if isinstance(kernel, Rows):
-        return kernel
+def _split_steady(rows: Rows, steady: Collection[str]) -> list[Rows]:
+    """The nodes that run once for each head, and then the others."""
+    first, last = ([node for node in rows.nodes if (node.name in steady) == own] for own in (True, False))
+    stored = rows.stored | {tensor.name for tensor in grouping.find_sources(last)}
+    return [Rows(own, rows.depth, stored & {node.name for node in own}) for own in (first, last) if own]
+
+
+def _mark_const(kernel: Served, steady: Collection[str], cut: Cut) -> Served:
     workload = kernel.workload
     const = {name for name in workload.statements[0].tensors_read if kernel.names.get(name) in steady}
     tensors = {name: replace(one, const=name in const) for name, one in workload.tensors.items()}

@@ -2,11 +2,15 @@
 
 A product, or any node that an instruction serves, takes the elementwise nodes after it as its epilogue.
 The others run row by row together, as the passes of a softmax do, so that a row stays in the first cache.
+
+A function such as GELU leaves the epilogue if its results are swept for a total, as in a dynamic quantization.
+That sweep keeps the function's constants in registers, which an epilogue can't, and then costs nothing itself.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import takewhile
 from math import prod
 
 from tvm import tirx
@@ -17,10 +21,10 @@ from hwdesc.model import Affine, Chip, Tensor, subscripts, typed
 from unicox.codegen.cpu.chaining import Cut
 from unicox.codegen.cpu.program import Nest
 from unicox.codegen.cpu.rows import Style, find_summed_axis, write_rows
-from unicox.network import inlining, requantizing, served
+from unicox.network import constants, inlining, requantizing, served
 from unicox.network.graph import Graph, Node, Opaque
 from unicox.network.served import Served
-from unicox.schedule.figures import Figures
+from unicox.schedule.figures import Figures, has_caches
 
 _SMALL = 8192  # points of a node that is not worth rows or threads
 _FEW_BYTES = 256
@@ -96,10 +100,16 @@ def group_nodes(
     taken |= {one.nodes[-1].name: one for one in banded}
     nodes, can_finish = graph.nodes, computes_on_results(chip)
     has_tables = any(instr.tables for instr in chip.instrs.values())
+    totals = (node for node in nodes if node.reduction and not node.parallel and node.points >= _SMALL)
+    swept = {source.name for node in totals for source in node.sources if has_caches(chip)}
 
     def find_run(at: int) -> list[Node]:
         later = (node for node in nodes[at + 1 :] if node.name not in taken)
-        return find_epilogue(nodes[at], later, readers, has_tables)
+        run = find_epilogue(nodes[at], later, readers, has_tables)
+        if run[-1].name not in swept:
+            return run
+        plain = takewhile(lambda node: constants.is_exact(node.value), run[1:])
+        return find_epilogue(nodes[at], plain, readers, has_tables)
 
     for at, node in enumerate(nodes):
         if node.name in taken:

@@ -61,7 +61,11 @@ def keep_nans(function: Any, _module: Any, _context: Any) -> Any:
     """It runs after the vectorizer, since it calls a function of its own for each vector type."""
     mender = _Mender()
     extrema = ((kind, mender.extremum) for kind in _PREDICATES)
-    rules = [*extrema, (tvm.ir.Call, mender.cast), (tirx.NE, _mend_inequality)]
+    rules = [
+        *extrema,
+        (tvm.ir.Call, lambda call: _shorten_bound(mender.cast(call))),
+        (tirx.NE, _mend_inequality),
+    ]
     body = tvm_ffi.structural_map(function.body, rules)
     for definition in sorted(mender.definitions):
         body = tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(definition), body)
@@ -101,6 +105,15 @@ class _Mender:
         types = {"real": _vector(_LLVM_FLOATS[real.ty.dtype.bits], real), "mask": _vector("i1", real)}
         self.definitions.add(template.format(name=name, **types, **words))
         return tirx.call_pure_extern(result, name, *arguments)
+
+
+def _shorten_bound(call: Expr) -> Expr:
+    """A bound that was an integer is no NaN, which LLVM forgets once it has moved that out of a loop."""
+    if not isinstance(call, tvm.ir.Call) or not nodes.calls_llvm(call, "llvm.maxnum"):
+        return call
+    value, bound = call.args[-2:]
+    scalar = bound.value if isinstance(bound, tirx.Broadcast) else bound
+    return tirx.Max(value, bound) if isinstance(scalar, tirx.Cast) and not _is_float(scalar.value) else call
 
 
 def _mend_inequality(node: Expr) -> Expr:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import gcd, prod
 
 import tvm
@@ -13,6 +14,7 @@ from hwdesc.detector import Dimension
 from hwdesc.model import (
     DTYPES,
     Access,
+    Affine,
     Apply,
     Cast,
     DType,
@@ -70,17 +72,21 @@ def write_rows(
     rows = {
         one.name: replace(one, shape=one.shape[style.depth :]) for one in targets if one.name not in buffers
     }
-    statements = [_narrow_to_rows(statement, rows, style.depth) for statement in statements]
+    passes = [
+        [_narrow_to_rows(own, rows, style.depth) for own in one] for one in _list_passes(statements, style)
+    ]
     extents = [*statements[0].extents.values()][: style.depth]
 
     def row(indices: list[Index]) -> Stmt:
         body: list[Stmt] = []
         own, analyzer = dict(buffers), tvm.sym.Analyzer()
-        for statement in statements:
-            if tensor := rows.get(statement.target.tensor):
+        for one in passes:
+            for tensor in filter(None, (rows.get(statement.target.tensor) for statement in one)):
                 own[tensor.name] = nodes.allocate("row", tir.storage(tensor.dtype), tensor.size, body)
-            writer = _Writer(statement, {**tensors, **rows}, own, style, analyzer)
-            body.append(writer.write(writer.enter({}, statement.parallel[: style.depth], indices)))
+            first, *others = (
+                _Writer(statement, {**tensors, **rows}, own, style, analyzer) for statement in one
+            )
+            body.append(first.write(first.enter({}, one[0].parallel[: style.depth], indices), others))
         return nodes.sequence(body)
 
     nest = loops.shared_out(extents, style.threads, sum(statement.points for statement in statements), row)
@@ -99,6 +105,29 @@ def find_summed_axis(statement: Statement, tensors: Mapping[str, Tensor] | None 
     last = {axis for axis in typed.indices_in(*moving[-1:]) if statement.extents[axis] > 1}
     summed = [axis for axis in statement.reduction if axis in last]
     return summed[-1] if summed and len(summed) == len(last) else None
+
+
+def _list_passes(statements: Sequence[Statement], style: Style) -> list[list[Statement]]:
+    """A reduction along a row shares the loop before it, as a softmax's sum does that of its exponentials."""
+    passes: list[list[Statement]] = []
+    for statement in statements:
+        if passes and not (style.small or style.unrolled) and _can_follow(passes[-1], statement, style.depth):
+            passes[-1].append(statement)
+        else:
+            passes.append([statement])
+    return passes
+
+
+def _can_follow(earlier: Sequence[Statement], statement: Statement, depth: int) -> bool:
+    first, shape = earlier[0], [*statement.extents.values()]
+    if [*first.extents.values()] != shape or len(shape) <= depth or shape[-1] < _LEAST_LANES:
+        return False
+    reductions = [statement, *[first] * bool(first.reduction)]
+    if any(one.reduction != (find_summed_axis(one),) for one in reductions):
+        return False
+    in_place = tuple(map(Affine.from_index, statement.extents))
+    written = {one.target.tensor for one in earlier}
+    return all(load.subscripts == in_place for load in statement.loads if load.tensor.name in written)
 
 
 def _narrow_to_rows(statement: Statement, rows: Mapping[str, Tensor], depth: int) -> Statement:
@@ -122,21 +151,24 @@ class _Writer:
     def target(self) -> Tensor:
         return self.tensors[self.statement.target.tensor]
 
-    def write(self, place: Place) -> Stmt:
+    def write(self, place: Place, followers: Sequence["_Writer"] = ()) -> Stmt:
+        """The `followers` are reductions that share its loops."""
         statement, extents = self.statement, self.statement.extents
         threads = 1 if self.style.depth else self.style.threads
         left = sorted(statement.parallel[self.style.depth :], key=lambda axis: axis in self.style.unrolled)
         along = find_summed_axis(statement, self.tensors)
         wide = [axis for axis in left if extents[axis] >= _LEAST_LANES] or [a for a in left if extents[a] > 1]
-        vector = wide[-1] if wide and along is None else None
+        vector = wide[-1] if wide and along is None and not (followers and statement.reduction) else None
         before = left[: left.index(vector)] if vector else left
 
         def each(indices: list[Index]) -> Stmt:
             here = self.enter(place, before, indices)
+            if followers:
+                return self.sweep(here, followers)
             if vector:
                 return self.across(here, vector, left[len(before) + 1 :], 1 if before else threads)
             if statement.reduction:
-                return self.sum_along(here, along or statement.reduction[-1])
+                return self.sweep(here, ())
             return self.store(here, self.value(here, self.target.dtype), self.target.dtype)
 
         return loops.shared_out([extents[axis] for axis in before], threads, statement.points, each)
@@ -144,6 +176,9 @@ class _Writer:
     def across(self, place: Place, vector: str, after: Sequence[str], threads: int) -> Stmt:
         """Vectors of results. Axes `after` the vector's are too short for one."""
         statement, dtype = self.statement, self.target.dtype
+        narrows = dtype.bytes == 1 and any(
+            self.tensors[name].dtype.bytes == 4 for name in statement.tensors_read
+        )
 
         def results(start: Index, lanes: int, place: Place) -> Stmt:
             def each_lane(body: Callable[[Index, Place], Stmt]) -> Stmt:
@@ -165,33 +200,62 @@ class _Writer:
         def run(start: Index, lanes: int) -> Stmt:
             return self.nest(after, place, lambda here: results(start, lanes, here))
 
-        lanes = self.most_lanes(vector, _REGISTERS)
+        lanes = self.most_lanes(vector, _REGISTERS_OF_A_SUM if narrows else _REGISTERS)
         extent = statement.extents[vector]
         if self.style.small and extent % lanes:  # the last vector overlaps its neighbour, in no more code
             count = ceil_div(extent, lanes)
             return nodes.loop("vector", count, lambda at: run(nodes.least(at * lanes, extent - lanes), lanes))
         return self.in_vectors(extent, lanes, run, threads)
 
-    def sum_along(self, place: Place, along: str) -> Stmt:
-        """One result. Each lane takes a part of the reduction, and then halves of the lanes are combined."""
-        statement, extent = self.statement, self.statement.extents[along]
-        lanes = min(self.most_lanes(along, _REGISTERS_OF_A_SUM), 1 << extent.bit_length() - 1)
-        body: list[Stmt] = []
-        total, held = self.start_total(lanes, self.terms // lanes, body)
+    def sweep(self, place: Place, followers: Sequence["_Writer"]) -> Stmt:
+        """One pass along a row, for itself and its followers. Each lane takes a part of each reduction."""
+        statement, writers = self.statement, [self, *followers]
+        extent, body = statement.extents[self.along], list[Stmt]()
+        most = (writer.most_lanes(writer.along, _REGISTERS_OF_A_SUM) for writer in writers)
+        lanes = min(*most, 1 << extent.bit_length() - 1)
+        outer = [place[axis] for axis in statement.parallel if axis != self.along]
+        places = [dict(zip(writer.statement.parallel, outer, strict=False)) for writer in writers]
+        totals = [
+            one.start_total(lanes, one.terms // lanes, body) if one.statement.reduction else None
+            for one in writers
+        ]
 
-        def row(here: Place) -> Stmt:
+        def row(terms: Place) -> Stmt:
             def run(start: Index, count: int) -> Stmt:
-                return self.lanes(
-                    count, lambda lane: self.add(total, held, lane, {**here, along: start + lane})
+                triples = zip(writers, places, totals, strict=True)
+                return nodes.sequence(
+                    one.step({**at, **terms}, total, start, count) for one, at, total in triples
                 )
 
             return self.in_vectors(extent, lanes, run)
 
-        body.append(self.nest([axis for axis in statement.reduction if axis != along], place, row))
+        body.append(self.nest([axis for axis in statement.reduction if axis != self.along], {}, row))
+        triples = zip(writers, places, totals, strict=True)
+        return nodes.sequence(
+            [*body, *(one.end_total(at, *total, lanes) for one, at, total in triples if total)]
+        )
+
+    def step(self, place: Place, total: tuple[Buffer, DType] | None, start: Index, count: int) -> Stmt:
+        """One vector of a sweep, which is added to the total if there is one, and otherwise stored."""
+
+        def each(lane: Index) -> Stmt:
+            here, dtype = {**place, self.along: start + lane}, self.target.dtype
+            return self.add(*total, lane, here) if total else self.store(here, self.value(here, dtype), dtype)
+
+        return self.lanes(count, each)
+
+    def end_total(self, place: Place, total: Buffer, held: DType, lanes: int) -> Stmt:
+        """Halves of the lanes are combined, until one is left to store."""
+        body = []
         while lanes := lanes // 2:
             halves = nodes.load(total, 0, lanes), nodes.load(total, lanes, lanes)
-            body.append(nodes.store(total, 0, tir.combine(statement.combiner, *halves, held)))
+            body.append(nodes.store(total, 0, tir.combine(self.statement.combiner, *halves, held)))
         return nodes.sequence([*body, self.store(place, nodes.load(total, 0), held)])
+
+    @cached_property
+    def along(self) -> str:
+        """The axis of a sweep's vectors."""
+        return find_summed_axis(self.statement, self.tensors) or [*self.statement.extents][-1]
 
     @property
     def terms(self) -> int:
