@@ -9,6 +9,7 @@ from hwdesc.editing.navigation import list_declared, list_own
 from hwdesc.editing.vocabulary import TARGETS, explain_word
 from hwdesc.editing.words import Role, Word
 from hwdesc.editing.workspace import Workspace, list_folder
+from hwdesc.language.assumptions import SUM
 from hwdesc.language.attributes import ALIGNMENT
 from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.files import SHELVES
@@ -20,6 +21,7 @@ from hwdesc.model.chip import Body
 from hwdesc.model.dtypes import DTYPES
 
 _WITHOUT_OPERANDS = "enter", "leave"
+_GIVEN = {"emit": ("thread", "inside"), "wait": ("pending",)}  # the numbers that the compiler gives a clause
 
 
 class Suggestion(NamedTuple):
@@ -46,13 +48,11 @@ def complete(workspace: Workspace, document: Document, offset: int) -> tuple[Spa
 
 
 class _Suggester:
+    """`word` holds the added letter, after the `typed` characters that stood before the cursor."""
+
     def __init__(self, workspace: Workspace, document: Document, word: Word, typed: int) -> None:
-        self._workspace, self._document, self._word, self._typed = (
-            workspace,
-            document,
-            word,
-            word.text[:typed],
-        )
+        self._workspace, self._document = workspace, document
+        self._word, self._typed = word, word.text[:typed]
         self._context, self._keyword = word.context, word.context.keyword
         self._attributes = ATTRIBUTES.get(self._keyword, {})
         reader = ALIGNMENT if self._keyword == "instr" else self._attributes.get(word.attribute)
@@ -106,10 +106,13 @@ class _Suggester:
         yield from self._offer_own(Role.LOCAL)
         yield from self._offer_own(Role.CONSTANT)
         yield from self._offer_declared(Role.PARAM)
-        if parent == "does":
+        if self._keyword == "assume":
+            yield from self._offer(Role.FUNCTION, [SUM])
+        elif parent == "does":
             yield from self._offer(Role.FUNCTION, STATEMENT_FUNCTIONS)
         elif parent in BODIES:
             yield from (*self._offer_c_functions(), *self._offer(Role.FUNCTION, STEP_FUNCTIONS))
+        yield from self._offer(Role.VALUE, _GIVEN.get(parent, ()))
         if parent in BODIES or self._keyword == "each":
             yield from self._offer(Role.TYPE, DTYPES)
 
