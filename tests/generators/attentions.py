@@ -26,7 +26,7 @@ def draw(seed):
     """A form, and the options to compile it with."""
     rng = random.Random(seed)
     dtype = rng.choice(["float32"] * 6 + ["float16", "float64", "int8", "uint8"])
-    keys, width = rng.choice([*_LENGTHS, 1500]), rng.choice(_WIDTHS)
+    keys, width = rng.choice([*_LENGTHS, 1500, 701]), rng.choice(_WIDTHS)
     form = attention_models.Form(
         batch=rng.choice([1, 1, 2, 3]),
         heads=rng.choice([1, 2, 3]),

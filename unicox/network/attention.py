@@ -12,16 +12,17 @@ from math import prod
 
 import numpy as np
 
-from hwdesc import reference
+from hwdesc import reference, tir
 from hwdesc.model import Affine, Apply, Cast, Expr, Load, Number, Tensor, expr, subscripts, typed
 from hwdesc.model.subscripts import Extents, NotAffine
-from unicox.network import grouping, inlining
+from unicox.network import constants, grouping, inlining
 from unicox.network.graph import Graph, Node, define
 from unicox.network.scaled import F32
 
 _MOST_NODES = 96
 _LARGEST = 128  # parts of a value that still takes in its sources
 _LEAST_MOVED_SCALE = 2**-20
+_LARGE_MASK, _LEAST_SPREAD = 1 << 16, 16  # its elements, and how many for each of a source's
 
 Weights = Mapping[str, int]  # how far one step along each of a node's row axes moves a row's number
 
@@ -59,10 +60,13 @@ class _Finder:
         self.nodes = {node.name: node for node in graph.nodes}
         self.taken: set[str] = set()
         self.finishing: set[str] = set()  # the products, and the nodes that can be in their epilogues
+        self.masks: set[str] = set()
         for node in self.nodes.values():
             own = (load for load in node.loads if load.tensor.name in self.finishing)
             if node.product or (not node.reduction and any(map(node.reads_in_place, own))):
                 self.finishing.add(node.name)
+            if self._is_large_mask(node):
+                self.masks.add(node.name)
 
     def follow(self, first: Node, key: str) -> dict[Node, Weights] | None:
         """The chain that starts with these scores, if `key` is the axis along each of their rows."""
@@ -70,7 +74,7 @@ class _Finder:
         if len(keys) != 1 or self._is_constant(keys[0]):
             return None
         rows = {axis: extent for axis, extent in first.axes.items() if axis != key}
-        members = {first: dict(zip(rows, _list_strides(rows), strict=True))}
+        members: dict[Node, Weights] = {first: dict(zip(rows, _list_strides(rows), strict=True))}
         unread, is_mixed = {first.name: self.readers[first.name]}, False
         later = (node for node in self._list_after(first) if node.name not in self.taken)
         for node in (node for node in later if any(source.name in unread for source in node.sources)):
@@ -136,8 +140,14 @@ class _Finder:
     def _is_constant(self, value: Expr) -> bool:
         return all(load.tensor.name in self.graph.arrays for load in typed.loads_in(value))
 
+    def _is_large_mask(self, node: Node) -> bool:
+        """Whether plain arithmetic spreads it from far smaller tensors, so that a band can make its part."""
+        is_plain = not node.reduction and constants.is_exact(node.value) and tir.vectorizes(node.value)
+        held = (one for one in node.sources if not (one.name in self.masks or one.name in self.graph.arrays))
+        return is_plain and node.points >= max([_LARGE_MASK, *(_LEAST_SPREAD * one.size for one in held)])
+
     def _pull_sources(self, node: Node, inner: Collection[str]) -> Node:
-        """Takes in the copies that it reads, such as of shared heads, and what only it needs of any size."""
+        """Takes in its large masks, the copies that it reads, as of shared heads, and what only it needs."""
 
         def can_pull(source: Node) -> bool:
             if source.name in self.taken or source.name in inner or not inlining.can_expand(source, node):
@@ -145,7 +155,8 @@ class _Finder:
             is_own = self.readers[source.name] == 1 and source.name not in self.finishing
             is_worth = node.product or source.tensor.size >= node.points
             is_copy = isinstance(source.value, Load) and source.name not in self.pinned
-            return (is_copy or is_own) and is_worth and node.size <= _LARGEST
+            is_mask = source.name in self.masks and not node.product
+            return (is_mask or ((is_copy or is_own) and is_worth)) and node.size <= _LARGEST
 
         sources = (self.nodes.get(source.name) for source in node.sources)
         if found := next((source for source in sources if source and can_pull(source)), None):

@@ -134,11 +134,11 @@ def _sum_across_lanes(product: Node, chip: Chip, graph: Graph) -> list[Node]:
     """A sum in each lane of a multiply-add, and then the sum of the lanes, so that no keys are transposed."""
     lanewise = (one for one in chip.instrs.values() if one.does.combiner == "+=" and not one.does.reduction)
     lanes = max((one.written.size for one in lanewise if one.written.dtype == product.dtype), default=1)
-    (*others, (axis, extent)), lane = product.summed.items(), {"lane of a sum": lanes}
+    (*others, (axis, extent)), lane = product.summed.items(), {"sum lane": lanes}
     is_along = all(load.tensor.steps(load.whole).get(axis) == 1 for load in product.loads)
     if others or not is_along or extent % lanes or not 1 < lanes < extent:
         return [product]
-    value = typed.replace_indices(product.value, {axis: Affine(((axis, lanes), (*lane, 1)))})
+    value = typed.replace_indices(product.value, {axis: Affine(((axis, lanes), ("sum lane", 1)))})
     sums = product.change(value, axes={**product.axes, **lane}, summed={axis: extent // lanes})
     total = sums.change(sums.element, name=graph.new_name(), axes=product.axes, summed=lane)
     return [sums, replace(total, product=False)]

@@ -3,7 +3,7 @@
 A product, or any node that an instruction serves, takes the elementwise nodes after it as its epilogue.
 The others run row by row together, as the passes of a softmax do, so that a row stays in the first cache.
 
-A function such as GELU leaves the epilogue if its results are swept for a total, as in a dynamic quantization.
+A function such as GELU leaves the epilogue if its results are swept for a total, as for dynamic quantization.
 That sweep keeps the function's constants in registers, which an epilogue can't, and then costs nothing itself.
 """
 

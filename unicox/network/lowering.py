@@ -372,4 +372,4 @@ def make_banded_row(
     reason = next((reasons[node.name] for node in products if node.name in reasons), None)
     row = make_row([products[0], *group.nodes], next(filter(None, own), None), reason, measured)
     pairs = zip(own, products, strict=True)
-    return replace(row, products=tuple((instr and instr.name, node.points) for instr, node in pairs))
+    return replace(row, products=tuple((instr.name if instr else None, node.points) for instr, node in pairs))

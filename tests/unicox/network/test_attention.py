@@ -48,9 +48,11 @@ def test_its_c_stays_inside_its_tensors():
 
 
 def test_no_matrix_of_scores_is_held_and_estimate_knows_that(tmp_path):
-    form = Form(heads=2, queries=1000, keys=700, width=8, value_width=8, layout="tokens first")
+    form = Form(
+        heads=2, queries=1000, keys=700, width=8, value_width=8, layout="tokens first", mask="positions"
+    )
     network, scores = check(form), form.queries * form.keys * 4
-    assert network.export(tmp_path / "model.o").sizes.arena < scores / 4
+    assert network.export(tmp_path / "model.o").sizes.arena < scores / 5
     (tmp_path / "model.onnx").write_bytes(write(form)[0].SerializeToString())
     rows = unicox.estimate(tmp_path / "model.onnx", "haswell")
     [fused] = (row for row in rows if row.multiply_adds)

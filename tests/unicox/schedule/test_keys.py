@@ -230,7 +230,9 @@ def test_stored_records_keep_the_names_that_stores_and_saved_files_have():
         facts.Peak: "instr operations cores emulated borrowed generic",
         facts.StatedLevel: "name bandwidth",
         facts.Choice: "schedule bound busy",
-        Operator: "name kind fused instr reason multiply_adds emulated measured seconds cycles off_by_one",
+        Operator: (
+            "name kind fused instr reason multiply_adds emulated measured seconds cycles off_by_one products"
+        ),
         Step: "name reads writes",
     }
     assert {kind: " ".join(field.name for field in dataclasses.fields(kind)) for kind in stored} == stored
