@@ -4,7 +4,7 @@ A product, or any node that an instruction serves, takes the elementwise nodes a
 The others run row by row together, as the passes of a softmax do, so that a row stays in the first cache.
 
 A function such as GELU leaves the epilogue if its results are swept for a total, as for dynamic quantization.
-That sweep keeps the function's constants in registers, which an epilogue can't, and then costs nothing itself.
+The sweep keeps the function's constants in registers, which an epilogue can't, and takes the total for free.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
