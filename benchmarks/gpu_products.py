@@ -1,10 +1,11 @@
 """Holds `estimate` against f32 products that were timed on real GPUs, beside the roofline.
 
-    python benchmarks/gpu_products.py FOLDER [--shapes 200]
+    python benchmarks/gpu_products.py FOLDER [--shapes 100]
 
 The folder has NeuSight's `devices.csv` and `timings.csv.gz` (github.com/sitar-lab/NeuSight). A chip file is
 written from each GPU's figures. For the held-out column, the constants of `unicox.cost.gpu.Fit` are fitted
-anew to the other GPUs, of which twins are left out together. Then a few of its own times correct that.
+anew to the other GPUs, of which twins are left out together. Then a few of its own times correct that,
+under a `Prior` that is fitted to the others too.
 """
 
 import argparse
@@ -13,12 +14,16 @@ import gzip
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from pathlib import Path
 from random import Random
-from statistics import fmean, stdev
+from statistics import fmean
 
+import numpy as np
 import yaml
+from scipy.linalg import solve_triangular
+from scipy.optimize import minimize
 
 import hwdesc
 from hwdesc.language import parse_workloads
@@ -85,20 +90,87 @@ def find_error(pairs):
     return fmean(abs(predicted / measured - 1) for predicted, measured in pairs)
 
 
-def score_calibrated(cases, fit, seed):
-    rows = [
-        replace(row, workload=str(at), seconds=fits[fit], cycles=round(row.cycles * fits[fit] / row.seconds))
-        for at, (row, fits, *_) in enumerate(cases)
+def list_rows(cases, fit):
+    """Each row under this fit, with its measured seconds."""
+    return [
+        (replace(row.scale(fits[fit] / row.seconds), workload=str(at)), time)
+        for at, (row, fits, _, time) in enumerate(cases)
     ]
-    measured = {str(at): cases[at][-1] for at in Random(seed).sample(range(len(cases)), MEASURED)}
-    pairs = zip(calibrating.calibrate(rows, measured), cases, strict=True)
-    return find_error((row.seconds, case[-1]) for row, case in pairs if row.workload not in measured)
+
+
+def fit_prior(devices):
+    """The one under which these devices' errors are likeliest, in pieces of a user's size."""
+    pieces = []
+    for own in devices:
+        traits = calibrating.list_traits([row for row, _ in own])
+        errors = np.log([time / row.seconds for row, time in own])
+        pieces += [(traits[at], errors[at]) for at in np.array_split(range(len(own)), len(own) // 45 or 1)]
+
+    def unpack(logs):
+        *weights, local, noise = np.exp(logs)
+        return calibrating.Prior(*np.split(np.array(weights), 2), local, noise)
+
+    def find_surprise(logs):
+        prior, total = unpack(logs), 0
+        for traits, errors in pieces:
+            lower = np.linalg.cholesky(prior.relate(traits, traits) + prior.noise**2 * np.eye(len(errors)))
+            total += np.log(lower.diagonal()).sum() + (solve_triangular(lower, errors, lower=True) ** 2).sum() / 2
+        return total
+
+    start = np.full(2 * len(calibrating.FITTED.apart) + 2, -1.5)
+    return unpack(minimize(find_surprise, start, bounds=[(-5, 2)] * len(start), options={"maxiter": 20}).x)
+
+
+def score_calibrated(own, prior, seed):
+    """The errors after random times, and after proposed ones. A user has three quarters of the rows.
+
+    The first two are of the fourth quarter, and the last is of the user's rows that weren't measured.
+    """
+    own = Random(seed).sample(own, len(own))
+    rows, new = [row for row, _ in own], len(own) // 4
+
+    def score(names, tested):
+        measured = {row.workload: time for row, time in own if row.workload in names}
+        pairs = [*zip(calibrating.calibrate(rows, measured, prior), own, strict=True)][tested]
+        return find_error((row.seconds, time) for row, (_, time) in pairs if row.workload not in names)
+
+    drawn = [row.workload for row in rows[-MEASURED:]]
+    proposed = calibrating.propose(rows[new:], MEASURED, (), prior)
+    return score(drawn, slice(new)), score(proposed, slice(new)), score(proposed, slice(new, None))
+
+
+def print_scores(cases):
+    errors = {
+        device: {fit: find_error((fits[fit], time) for _, fits, _, time in own) for fit in FITS}
+        for device, own in cases.items()
+    }
+
+    @cache
+    def learn(without):
+        others = [device for device in cases if find_kind(device) != without]
+        fit = min(FITS, key=lambda fit: sum(errors[other][fit] for other in others))
+        return fit, fit_prior([list_rows(cases[other], fit) for other in others])
+
+    print(f"{'':24}products  roofline   shipped  held out {MEASURED} random  proposed  own rows")
+    table, calibrated = [], []
+    for device, own in cases.items():
+        fit, prior = learn(find_kind(device))
+        calibrated.append([score_calibrated(list_rows(own, fit), prior, seed) for seed in range(SEEDS)])
+        roofline = find_error((roof, time) for *_, roof, time in own)
+        shipped = find_error((row.seconds, time) for row, *_, time in own)
+        table.append([roofline, shipped, errors[device][fit], *np.mean(calibrated[-1], axis=0)])
+        print(f"{device:24}{len(own):8}", *(f"{error:9.3f}" for error in table[-1]))
+    print(f"{'mean':32}", *(f"{error:9.3f}" for error in np.mean(table, axis=0)))
+    spreads = np.mean(calibrated, axis=0).std(axis=0, ddof=1)
+    print(f"{f'its standard deviation over {SEEDS} seeds':62}", *(f"{one:9.3f}" for one in spreads))
+    fit, prior = learn(None)
+    print("Fitted to all:", fit, *(np.round(part, 2).tolist() for part in prior))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--shapes", type=int, default=200, help="drawn for each GPU")
+    parser.add_argument("--shapes", type=int, default=100, help="drawn for each GPU")
     arguments = parser.parse_args()
     timings, cases = defaultdict(list), {}
     with gzip.open(arguments.folder / "timings.csv.gz", "rt") as file:
@@ -109,25 +181,7 @@ def main():
         drawn = Random(device).sample(own, min(arguments.shapes, len(own)))
         found = forking.map_on_cores(lambda one, chip=chip, given=figures: estimate(one, chip, given), drawn)
         cases[device] = [*filter(None, found)]
-    errors = {
-        device: {fit: find_error((fits[fit], time) for _, fits, _, time in own) for fit in FITS}
-        for device, own in cases.items()
-    }
-    print(f"{'':24}products  roofline  shipped  held out  after {MEASURED}")
-    table, calibrated = [], []
-    for device, own in cases.items():
-        others = [errors[other] for other in cases if find_kind(other) != find_kind(device)]
-        fit = min(FITS, key=lambda fit, others=others: sum(other[fit] for other in others))
-        calibrated.append([score_calibrated(own, fit, seed) for seed in range(SEEDS)])
-        roofline = find_error((roof, time) for *_, roof, time in own)
-        shipped = find_error((row.seconds, time) for row, *_, time in own)
-        table.append([roofline, shipped, errors[device][fit], fmean(calibrated[-1])])
-        print(f"{device:24}{len(own):8}", *(f"{error:9.3f}" for error in table[-1]))
-    print(f"{'mean':32}", *(f"{fmean(column):9.3f}" for column in zip(*table, strict=True)))
-    print(
-        f"The last mean varies by {stdev(map(fmean, zip(*calibrated, strict=True))):.3f} over {SEEDS} seeds."
-    )
-    print("The best fit to all:", min(FITS, key=lambda fit: sum(own[fit] for own in errors.values())))
+    print_scores(cases)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """The schedule that `tune` takes without trials, and what it will take."""
 
 from dataclasses import asdict, dataclass
+from math import prod
 from typing import Any
 
 import hwdesc
-from hwdesc.model import Chip, Workload
+from hwdesc.model import Chip, Statement, Workload
 from unicox.cost import forecasts, models
 from unicox.cost.analytical import AnalyticalModel
 from unicox.cost.shortlisting import Ranked
@@ -47,12 +48,24 @@ class Choice:
             count=count,
             multiply_adds=operation.points if operation.reduction else 0,
             terms=operation.terms,
+            sides=_measure_sides(operation),
             weight_bytes=sum(tensor.bytes for tensor in space.workload.inputs if tensor.const),
             reason=None if is_served else cramped or space.explain(),
             fits=not cramped,
             doubt=self.doubt,
             **asdict(forecasts.forecast(summary, self.analytical, self.correction)),
         )
+
+
+def _measure_sides(operation: Statement) -> tuple[int, int, int]:
+    """The extents that both inputs vary along, those of the first alone, and those of the last alone."""
+    used = [set(read.indices) for read in operation.reads]
+    first, last = (used[0], used[-1]) if used else (set(), set())
+    rows, columns = (
+        prod(operation.extents[index] for index in operation.parallel if index in own)
+        for own in (first - last, last - first)
+    )
+    return operation.points // operation.terms // (rows * columns), rows, columns
 
 
 def estimate_workload(workload: Workload, chip: Chip, threads: int, model: Any) -> Row:

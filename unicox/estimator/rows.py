@@ -11,7 +11,8 @@ class Row:
     """The figures are those of one run, and a workload occurs `count` times.
 
     `cycles` include the processor's work, and `unit_cycles` is what the chip's `counter` would count.
-    `peak_bytes` are in use in main memory meanwhile, beside the `weight_bytes`. Each sum has so many `terms`.
+    `peak_bytes` are in use in main memory meanwhile, beside the `weight_bytes`. Each sum has so many `terms`,
+    and the results form matrices, whose count, rows and columns are the `sides`.
     A row without an `instr` has the `reason`, and `fits` unless the instruction lacks only room. `doubt` says
     why the default model knows nothing like this kernel, if so.
     """
@@ -27,6 +28,7 @@ class Row:
     count: int = 1
     multiply_adds: int = 0
     terms: int = 1
+    sides: tuple[int, int, int] = 1, 1, 1
     weight_bytes: int = 0
     reason: str | None = None
     fits: bool = True

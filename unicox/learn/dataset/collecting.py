@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,7 +22,9 @@ from unicox.schedule.space import Space
 from unicox.summary import summarize
 
 _BATCH = 32
-_CONTENDING = 2.2  # times the best, below which a program is timed twice
+_CONTENDING = 5  # times the best, below which a program is timed again; a busy host has cost a factor of 4
+_MOST_PASSES = 6
+_SETTLED, _DISTURBED = 0.9, 1.5  # times a program's least time, between which its next one is no surprise
 
 _log = logging.getLogger("unicox")
 
@@ -75,13 +77,10 @@ def measure(chip: Chip, candidates: Sequence[Candidate], uniform: Collection[str
     with Here(_choose_code(chip)).measurer(len(waiting), bool(chip.counter)) as measurer:
         for start in range(0, len(waiting), _BATCH):
             trials += measurer.trials(waiting[start : start + _BATCH])
-        if not chip.counter:  # a disturbance only ever adds time, and matters most near the best
-            limit = _CONTENDING * min((trial.time for trial in trials if not trial.error), default=0)
-            trials += measurer.trials([entries[t.schedule] for t in trials if not t.error and t.time < limit])
+        if not chip.counter:
+            trials = settle(trials, lambda keys: measurer.trials([entries[one] for one in keys]))
     errors = {trial.schedule: trial.error for trial in trials if trial.error}
-    good: dict[str, Trial] = {}
-    for trial in (trial for trial in trials if trial.schedule not in errors):
-        good[trial.schedule] = min(good.get(trial.schedule, trial), trial, key=lambda own: own.time)
+    good = {trial.schedule: trial for trial in trials if not trial.error}
     for error, count in Counter(errors.values()).items():
         _log.warning(f"left out {count} of the programs of `{candidates[0].workload.name}`: {error}")
     return [
@@ -90,6 +89,26 @@ def measure(chip: Chip, candidates: Sequence[Candidate], uniform: Collection[str
         )
         for k, t in good.items()
     ]
+
+
+def settle(first: Iterable[Trial], retime: Callable[[list[str]], Iterable[Trial]]) -> list[Trial]:
+    """Each program's fastest trial, or its failed one. `retime` tries the programs with these keys again.
+
+    A disturbance only ever adds time, and may last for seconds. So the contenders are timed again, for as
+    long as a pass finds one of them faster or slower than it was.
+    """
+    kept = {trial.schedule: trial for trial in first}
+    for _ in range(_MOST_PASSES - 1):
+        times = {name: trial.time for name, trial in kept.items() if not trial.error}
+        limit, is_settled = _CONTENDING * min(times.values(), default=0), True
+        for trial in retime([name for name, time in times.items() if time < limit]):
+            if trial.error or trial.time < times[trial.schedule]:
+                kept[trial.schedule] = trial
+            if not trial.error:
+                is_settled &= _SETTLED < trial.time / times[trial.schedule] < _DISTURBED
+        if is_settled:
+            break
+    return list(kept.values())
 
 
 @dataclass(frozen=True)
