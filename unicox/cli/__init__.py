@@ -19,7 +19,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _COMMANDS = (
-    *("new", "list", "check", "show", "features", "match", "verify", "probe"),
+    *("new", "list", "check", "format", "show", "features", "match", "verify", "probe"),
     *("estimate", "explore", "tune", "compile", "report", "export"),
     *("collect", "train", "evaluate", "transfer", "select"),
 )
@@ -44,7 +44,8 @@ def _program(
 ) -> None:
     """Describe an accelerator once; get its TVM intrinsics, a detector, features and tuned kernels.
 
-    Exits with 0, with 1 for a finding, or with 2 for a bad call.
+    The exit status is 0 on success, 1 for a mistake in a file or a failed check, and 2 for a mistake on
+    the command line.
     """
 
 
