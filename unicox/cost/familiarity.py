@@ -15,7 +15,6 @@ _FAR = 3.0  # as a power of two: trust is gone where a figure is 8 times the nea
 _NEAR = 2.0  # from which a chip is said to lie outside
 _BETWEEN = 0.6  # the most for a figure that lies between those of chips that were seen
 _MAY_DIFFER = ("hardware.compute.is_float",)
-_MUST_AGREE = ("hardware.registers.count",)  # what it learnt with 32 made its choices with 16 worse
 
 
 def list_columns(names: Sequence[str]) -> list[str]:
@@ -47,7 +46,7 @@ def explain_distance(seen: np.ndarray, tokens: Tokens) -> str | None:
 
 def _find_gaps(seen: np.ndarray, row: np.ndarray, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The nearest row, and how far each column is from that, or from the range of all rows of its kind."""
-    is_flag = np.array([(".is_" in c and c not in _MAY_DIFFER) or c in _MUST_AGREE for c in columns], bool)
+    is_flag = np.array([".is_" in column and column not in _MAY_DIFFER for column in columns], bool)
     gaps = np.abs(seen - row) * np.where(is_flag, 100 * _FAR, 1)
     nearest = gaps.max(axis=1, initial=0).argmin()
     if not len(kin := seen[(seen == row)[:, is_flag].all(axis=1)]):

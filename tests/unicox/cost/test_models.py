@@ -169,7 +169,7 @@ def test_trust_fades_with_the_distance_from_the_hardware_that_was_seen():
     [
         ("zen5", True),
         ("gemmini", True),
-        ("haswell", False),
+        ("haswell", True),
         ("cortex_m55", False),
         ("neoverse_n1", False),
         ("t4", False),
