@@ -3,8 +3,8 @@
     python benchmarks/gemmini_rtl.py LAYERS.csv
 
 The file has a convolution in each row, with the best cycles of DOSA's mappings (github.com/ucb-bar/dosa).
-The chip's MEMORY_CYCLES is fitted to them. For the held-out error, each layer takes the value that suits
-all the others best.
+The chip's MEMORY_CYCLES and OVERLAP are fitted to them. For the held-out errors, each layer takes the values
+that suit all the others: the best, or the highest OVERLAP within a standard error of the best.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import hwdesc
 import unicox
 from hwdesc.language import parse_workloads
 
-LATENCIES = 20, 26, 32, 38, 44
+FITS = [{"OVERLAP": overlap, "MEMORY_CYCLES": cycles} for overlap in (100, 90, 80, 70) for cycles in (38, 32)]
 
 
 def make_workload(layer):
@@ -33,6 +33,13 @@ def make_workload(layer):
     return parse_workloads(yaml.safe_dump([{"name": "layer", "does": does, "tensors": tensors}]))["layer"]
 
 
+def choose_fits(errors):
+    """The places in FITS of the best, and of the first that these errors can't tell from that."""
+    best = errors.mean(axis=1).argmin()
+    worse = errors - errors[best]
+    return best, (worse.mean(axis=1) <= worse.std(axis=1, ddof=1) / errors.shape[1] ** 0.5).argmax()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("layers", type=Path)
@@ -43,15 +50,17 @@ def main():
     def find_errors(predicted):
         return np.abs(np.array([*predicted]) / searched - 1)
 
-    chips = (hwdesc.load("gemmini", {"MEMORY_CYCLES": cycles}) for cycles in LATENCIES)
+    chips = (hwdesc.load("gemmini", params) for params in FITS)
     errors = np.array(
         [find_errors(row.unit_cycles for row in unicox.estimate(workloads, one)) for one in chips]
     )
-    chosen = (errors.sum(axis=1, keepdims=True) - errors).argmin(axis=0)
-    table = {f"MEMORY_CYCLES = {cycles}": own for cycles, own in zip(LATENCIES, errors, strict=True)}
-    table["held out"] = errors[chosen, range(len(layers))]
+    places = range(len(layers))
+    best, cautious = np.transpose([choose_fits(np.delete(errors, at, axis=1)) for at in places])
+    table = {str([*params.values()]): own for params, own in zip(FITS, errors, strict=True)}
+    table |= {"held out, the best": errors[best, places], "held out, cautious": errors[cautious, places]}
     table["Timeloop"] = find_errors(layer["timeloop_cycles"] for layer in layers)
     table["the array's peak"] = find_errors(one.operation.points / 16**2 for one in workloads)
+    print("Fitted to all, the best and the cautious:", *(FITS[at] for at in choose_fits(errors)))
     print(f"{f'Relative error of {len(layers)} layers':30} mean  median")
     for name, own in table.items():
         print(f"{name:30}{own.mean():5.3f}{np.median(own):8.3f}")

@@ -114,7 +114,9 @@ def fit_prior(devices):
         prior, total = unpack(logs), 0
         for traits, errors in pieces:
             lower = np.linalg.cholesky(prior.relate(traits, traits) + prior.noise**2 * np.eye(len(errors)))
-            total += np.log(lower.diagonal()).sum() + (solve_triangular(lower, errors, lower=True) ** 2).sum() / 2
+            total += (
+                np.log(lower.diagonal()).sum() + (solve_triangular(lower, errors, lower=True) ** 2).sum() / 2
+            )
         return total
 
     start = np.full(2 * len(calibrating.FITTED.apart) + 2, -1.5)

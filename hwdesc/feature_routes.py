@@ -33,6 +33,7 @@ def describe_place(instr: Instr, operand: Operand, chip: Chip) -> dict[str, floa
         "memory_width": or_nan(home.width),
         "memory_per_core": home.per_core,
         "memory_is_ordered": home.is_ordered,
+        "memory_overlap": home.overlap,
         "memory_has_base": home.base is not None,
         "memory_operands": sum(one.memory == operand.memory for one in instr.operands),
         "memory_tiles": or_nan(home.size) // operand.pitch,

@@ -79,6 +79,7 @@ _SENTENCES = {
         "scope": "TVM's name for a GPU's memory.",
         "base": "The C symbol or the address at which the memory starts.",
         "order": "Whether the `unit` keeps commands on this memory in order, or the `compiler` must.",
+        "overlap": "The share, from 0 to 1, of a transfer's use of this memory that doesn't stop the unit.",
         "section": "The memory's linker section.",
         "holds": "With `weights`, an exported model's weights lie in this memory.",
         "model": "A C function that stands in for the assembly wherever the model runs.",

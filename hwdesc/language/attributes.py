@@ -87,6 +87,13 @@ def count(attribute: syntax.Attribute, scope: Scope) -> int:
     return value
 
 
+def share(attribute: syntax.Attribute, scope: Scope) -> float:
+    name, value, unit = attribute
+    if unit or isinstance(value, syntax.String | list) or not 0 <= (number := scope.number(value)) <= 1:
+        raise mistake(f"`{name.text}` takes a number from 0 to 1, with no unit", name.location)
+    return float(number)
+
+
 def word(attribute: syntax.Attribute, scope: Scope) -> syntax.Name:
     name, value, unit = attribute
     if unit or not isinstance(value, syntax.Name):

@@ -65,6 +65,7 @@ _MEMORY: dict[str, Reader] = {
     "scope": _scope,
     "base": _base,
     "order": attributes.Choice({"unit": True, "compiler": False}),
+    "overlap": attributes.share,
     "section": _section,
     "holds": attributes.Choice({"weights": True}),
     "energy": attributes.ENERGY_OF_A_BYTE,

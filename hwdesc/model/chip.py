@@ -341,7 +341,7 @@ class Memory:
     TVM's name for it. It starts at `base`, a C symbol or an address. Where it `is_ordered`, the unit itself
     keeps the commands on its tiles in order. `section` is the linker's name for it, and one that
     `holds_weights` has an exported model's. `energy` is the joules to read or write a byte, and `area` is in
-    square millimetres.
+    square millimetres. The unit computes during the share `overlap` of a transfer's use of it.
     """
 
     name: str
@@ -358,6 +358,7 @@ class Memory:
     holds_weights: bool = False
     energy: float | None = None
     area: float | None = None
+    overlap: float = 1
 
     @property
     def own_symbol(self) -> str | None:

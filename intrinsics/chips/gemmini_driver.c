@@ -3,8 +3,8 @@
 #include <stdint.h>
 
 // `flush` empties the unit's TLB, which may hold the pages of another process.
-void gemmini_open(int dim, int scratchpad_kib, int accumulator_kib, int bus_bytes, int memory_cycles) {
-  (void)dim, (void)scratchpad_kib, (void)accumulator_kib, (void)bus_bytes, (void)memory_cycles;
+void gemmini_open(int dim, int scratchpad_kib, int accumulator_kib, int bus_bytes, int memory_cycles, int overlap) {
+  (void)dim, (void)scratchpad_kib, (void)accumulator_kib, (void)bus_bytes, (void)memory_cycles, (void)overlap;
   __asm__ volatile("fence\n\t.insn r 0x7b, 3, 7, x0, %0, %0" : : "r"(0L) : "memory");
 }
 

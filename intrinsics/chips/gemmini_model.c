@@ -10,7 +10,8 @@
 //   execute  feeds a row a cycle, but at least 4, while the next weights take DIM cycles to shift in behind
 //   store    reads a row a cycle, or as the bus allows
 //
-// Not counted: the processor's own work, misses in its caches and the TLB, and conflicts between scratchpad banks.
+// A bank of the scratchpad has one port, and a sum needs both of the accumulator's. Banks aren't modelled, but a
+// share of each transfer's cycles holds up the array. Not counted: the processor's work, and misses in caches or the TLB.
 
 #include <math.h>
 #include <pthread.h>
@@ -35,7 +36,8 @@ typedef struct Effect {
 } Effect;
 
 static struct {
-  int dim, bus, latency, rows[2];  // of the scratchpad and the accumulator
+  int dim, bus, latency, conflicts, rows[2];  // of the scratchpad and the accumulator
+  int64_t lost;  // hundredths of a cycle that transfers have taken from the next product
   int8_t *bytes;
   uint32_t *sums;
   int16_t *weights;
@@ -191,6 +193,7 @@ static void load(const void *source, uint64_t rs2, int state) {
       unit.asked = later(later(unit.asked + 1, start), *answered);
       *answered = unit.read = later(unit.read, unit.asked + unit.latency) + count_beats(unit.dim << 2 * to.is_acc);
       unit.loaded = later(unit.loaded, unit.read - 1);
+      unit.lost += unit.conflicts * count_beats(unit.dim << 2 * to.is_acc);
     }
     unit.loaded = later(unit.loaded, start) + 1;
   }
@@ -207,6 +210,7 @@ void gemmini_mvout(void *target, uint64_t rs2) {
   require(store.apply && store.local.is_acc && !store.local.is_nothing, "an mvout without config_st, or of inputs");
   int64_t *end = issue(&unit.stores, STORES), start = later(unit.stored, find_start(store.local, 0));
   *end = unit.stored = start + store.local.rows * count_beats(unit.dim << 2 * store.local.is_full);
+  unit.lost += unit.conflicts * store.local.rows * count_beats(unit.dim * 4);
   hold(store.local, 0, *end);
   unit.idle = later(unit.idle, *end + unit.latency);
   defer(store);
@@ -230,7 +234,8 @@ static void compute(uint64_t rs1, uint64_t rs2, int takes_new_weights) {
   require(decode(rs2).is_nothing && !a.is_acc && a.rows == c.rows, "a compute that doesn't fit its preload");
   require(unit.has_weights && unit.is_shifting == takes_new_weights, "a compute on other weights than it says");
   int64_t *landed = &unit.executes.ends[(unit.executes.count - 1) % EXECUTES], *end = issue(&unit.executes, EXECUTES);
-  int64_t start = later(later(unit.fed, unit.shifted), find_start(a, 0));
+  int64_t start = later(later(unit.fed + unit.lost / 100, unit.shifted), find_start(a, 0));
+  unit.lost %= 100;
   for (const Row *row = unit.times[1] + c.row, *last = row + c.rows; row < last; row++) {
     require(row->written, "a sum is added to before it was written");
     start = later(start, row->used == row->landed ? 0 : row->used);  // products keep their order by themselves
@@ -251,13 +256,13 @@ void gemmini_fence(void) {
   apply_pending();
 }
 
-void gemmini_open(int dim, int scratchpad_kib, int accumulator_kib, int bus_bytes, int memory_cycles) {
+void gemmini_open(int dim, int scratchpad_kib, int accumulator_kib, int bus_bytes, int memory_cycles, int overlap) {
   require(!is_open, "a region inside a region");
   pthread_mutex_lock(&owner);
   is_open = 1;
   memset(&unit, 0, sizeof unit);
   memset(unit.load_strides, -1, sizeof unit.load_strides);
-  unit.dim = dim, unit.bus = bus_bytes, unit.latency = memory_cycles;
+  unit.dim = dim, unit.bus = bus_bytes, unit.latency = memory_cycles, unit.conflicts = 100 - overlap;
   unit.rows[0] = scratchpad_kib * 1024LL / dim, unit.rows[1] = accumulator_kib * 1024LL / (4 * dim);
   unit.bytes = zeroed(unit.rows[0], dim);
   unit.sums = zeroed(unit.rows[1], 4 * dim);

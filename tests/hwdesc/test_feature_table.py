@@ -279,6 +279,7 @@ def test_every_form_of_a_description_shows(tmp_path):
         "8 KiB": "4 KiB",
         "4 B / cycle": "1 B / cycle",
         "8 B / cycle": "8 B / cycle, order = unit",
+        "8 KiB,": "8 KiB, overlap = 0.5,",
         "    wait   finish()\n": "",
         "    config set_row(stride(source))\n": "    config set_row(stride(source))\n    enter open()\n",
         "source: i8[4, 8])": "source: i8[4, 8] aligned 32 B)",

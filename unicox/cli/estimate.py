@@ -30,6 +30,10 @@ def estimate(
             help="Calibrate with measured times: a CSV file with the columns `workload` and `seconds`.",
         ),
     ] = None,
+    propose: Annotated[
+        int,
+        typer.Option(min=0, metavar="N", help="Name the N rows whose times would calibrate the rest best."),
+    ] = 0,
     as_json: arguments.Json = False,
 ) -> None:
     """Estimate the time of each workload, or of each layer of a model.
@@ -37,18 +41,22 @@ def estimate(
     This builds and runs nothing.
     """
     with output.report_errors(as_json, rows=[]):
-        from unicox.estimator import estimating
+        from unicox.estimator import calibrating, estimating
 
         given, chip = arguments.find_subject(workloads, only, dims), arguments.load_chip(hw)
         ranker = None if model is None else arguments.load_model(model)
         sizes, times = arguments.parse_dims(dims or []), _read_times(measured) if measured else None
-        rows = estimating.estimate(given, chip, threads=threads, dims=sizes, model=ranker, measured=times)
+        rows = estimating.estimate(given, chip, threads=threads, dims=sizes, model=ranker)
+        proposed = calibrating.propose(rows, propose, times or ()) if propose else []
+        rows = rows if times is None else calibrating.calibrate(rows, times)
     for doubt in dict.fromkeys(row.doubt for row in rows if row.doubt):
         output.say(f"note: {doubt}")
     if as_json:
-        output.print_json(rows=[asdict(row) for row in rows])
-    else:
-        _print_table(rows)
+        output.print_json(rows=[asdict(row) for row in rows], proposed=proposed)
+        return
+    _print_table(rows)
+    if proposed:
+        print(f"Measure next: {', '.join(proposed)}")
 
 
 def _read_times(path: Path) -> dict[str, float]:

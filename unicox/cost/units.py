@@ -2,7 +2,8 @@
 
 Its work is shared by three parts. The unit itself computes, and so does the commands that stay in its own
 memories. The caller issues each command in a cycle, and is held by a transfer that has no `wait`. Transfers
-that have one go on beside both, the loads apart from the stores.
+that have one go on beside both, the loads apart from the stores. Where a memory's `overlap` is below 1, its
+transfers also take cycles from the unit.
 """
 
 from dataclasses import dataclass
@@ -32,6 +33,7 @@ class _Block:
     finishing: float = 0
     unbuffered: float = 0
     starting: float = 0
+    conflicts: float = 0
     is_staggered: bool = True
     holds_caller: bool = True
 
@@ -46,7 +48,8 @@ class _Block:
         waiting = (loading + self.computing + self.steps * self.latency) / 2
         stalls = _EXPOSED * min(self.unbuffered, self.computing) + storing - hidden
         stalls += _DRAIN * self.latency * (has_stores and not self.is_staggered)
-        return max(_join(self.computing + self.finishing * has_stores, moving), waiting) + stalls
+        busy = self.computing + self.finishing * has_stores
+        return max(max(_join(busy, moving), waiting) + stalls, busy + self.conflicts)
 
 
 def count_cycles(nest: Nest, instr: Instr, figures: Figures) -> tuple[float, dict[str, float]]:
@@ -83,6 +86,7 @@ def _add_transfer(block: _Block, transfer: Transfer, repeats: float, figures: Fi
         block.finishing += calls * each * (transfer.kind == "store")
         return
     cycles = calls * (each + (not instr.wait))
+    block.conflicts += calls * _count_conflicts(instr, each, figures)
     block.starting += each * (transfer.kind == "load")
     sets = transfer.held / (transfer.times * transfer.tile_bytes)
     if transfer.kind == "store":
@@ -94,6 +98,15 @@ def _add_transfer(block: _Block, transfer: Transfer, repeats: float, figures: Fi
     else:
         block.loading += cycles
         block.unbuffered += cycles * (not transfer.doubled)
+
+
+def _count_conflicts(instr: Instr, cycles: float, figures: Figures) -> float:
+    """The cycles for which the unit waits during one transfer of so many `cycles`. A fill takes none."""
+    homes = {memory.name: memory for memory in figures.chip.memories}
+    ends = [(homes[tile.memory], tile.bytes) for tile in instr.placed if instr.inputs and tile.memory]
+    return sum(
+        (1 - home.overlap) * (size / home.bandwidth if home.bandwidth else cycles) for home, size in ends
+    )
 
 
 def _join(*parts: float) -> float:

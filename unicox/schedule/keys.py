@@ -237,7 +237,7 @@ def _split_record(x: object) -> tuple[str, dict[str, Any]]:
                 "width": x.width,
                 "scope": x.scope,
                 **_drop_unset(base=None if x.base is None else str(x.base), ordered=x.is_ordered),
-                **_drop_unset(holds_weights=x.holds_weights),
+                **_drop_unset(holds_weights=x.holds_weights, conflicts=1 - x.overlap),
             }
         case Form():
             return "Form", {

@@ -126,6 +126,7 @@ UNITS = [
     ('memory near(»base = "tcm")', "`base` takes a C symbol, with no quotes, or an address"),
     ("memory near(base = »tcm)", "unknown symbol `tcm`"),
     ('memory »near(base = 64, scope = "shared")', "so it takes no `base`"),
+    ("memory near(»overlap = 70)", "`overlap` takes a number from 0 to 1"),
     ("memory near(order = »device)", "`order` is `unit` or `compiler`"),
     (
         FILL.replace("spad\n", "spad(base = 0x102)\n").replace("fill", "»fill") + "f(addr(c))",

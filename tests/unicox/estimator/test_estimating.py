@@ -61,6 +61,8 @@ chip board(clock = 100 MHz)
     [
         ("systolic16", {"DIM": 8, "BUS_BYTES": 2}),
         ("gemmini", {"DIM": 32, "ACCUMULATOR_KIB": 32}),
+        ("gemmini", {"OVERLAP": 20}),
+        (Path(unicox.__file__).parent / "tools/starter/scratchpad.hw", {}),
         ("vta", {"VTA_BUS": 16}),
         ("ne16", {}),
     ],
@@ -135,6 +137,21 @@ def test_a_gpu_has_the_lanes_of_its_architecture_and_never_beats_its_peak(tmp_pa
         seconds[lanes] = row.seconds
         assert 1 < row.seconds / (4096**3 / (8 * lanes * 1e9)) < 1.5
     assert seconds[128] < seconds[64]
+
+
+def test_proposals_cover_each_kind_of_row_that_is_not_measured_yet():
+    shapes = {"deep": (64, 64, 2048), "deeper": (64, 64, 2304), "row": (1, 64, 32), "line": (1, 64, 48)}
+    rows = unicox.estimate([matmul(*shape, name=name) for name, shape in shapes.items()], "systolic16")
+    assert rows[2].sides == (1, 1, 64)
+    assert sorted(name.startswith("deep") for name in calibrating.propose(rows, 2)) == [False, True]
+    assert calibrating.propose(rows, 1, ["row"])[0].startswith("deep")
+    assert sorted(calibrating.propose(rows, 9, ["row"])) == ["deep", "deeper", "line"]
+
+
+def test_a_second_thread_shortens_a_large_layer_and_not_a_tiny_one():
+    layers = [matmul(256, 256, 512), matmul(4, 16, 16, name="tiny")]
+    (large, tiny), (shared, still) = (unicox.estimate(layers, "zen4", threads=count) for count in (1, 2))
+    assert 0.45 < shared.cycles / large.cycles < 0.7 and still.cycles == pytest.approx(tiny.cycles, rel=0.1)
 
 
 def test_measured_times_correct_the_rows_that_are_like_them():

@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 from kernels import matmul
+from tflite_models import RELU, Net
 
 import hwdesc
 import unicox
@@ -40,6 +41,15 @@ def test_only_the_front_is_measured():
     slow, fast = unicox.explore(LAYER, "systolic16", {"BUS_BYTES": [2, 32]}, measure=True)
     assert slow.measured_cycles is None
     assert fast.measured_cycles == pytest.approx(fast.unit_cycles, rel=0.12)
+
+
+def test_a_whole_model_is_measured_on_the_front(tmp_path):
+    net = Net()
+    x = net.conv(net.input((1, 8, 8, 16)), 32, 3, activation=RELU)
+    path = net.save(tmp_path / "model.tflite", net.dense(net.pool(x, 2, stride=2), 10))
+    slow, fast = unicox.explore(path, "systolic16", {"BUS_BYTES": [2, 32]}, measure=True)
+    assert (slow.measured_cycles, fast.reason, fast.coverage) == (None, None, 1)
+    assert fast.measured_cycles == pytest.approx(fast.unit_cycles, rel=0.15)
 
 
 def test_the_front_weighs_area_and_energy_in_place_of_peak_and_memory():

@@ -100,6 +100,8 @@ def _format_attributes(memory: Memory, digits: int) -> Iterator[str]:
         yield f"base = {memory.base}"
     if memory.is_ordered:
         yield "order = unit"
+    if memory.overlap != 1:
+        yield f"overlap = {_format_number(memory.overlap, digits)}"
     if memory.holds_weights:
         yield "holds = weights"
 
