@@ -96,7 +96,7 @@ class Study:
             kept = self.arrays(
                 "tokens", task, lambda t=task: {"values": t.tokens.values, "mask": t.tokens.mask}
             )
-            vars(task)["tokens"] = Tokens(1, COLUMNS, **kept)
+            vars(task)["tokens"] = Tokens(2, COLUMNS, **kept)
         return tasks
 
 

@@ -73,8 +73,8 @@ _SCHEMAS[2] = (
         ["output", *_INPUTS],
         "is_scalar is_window is_table is_encoded stored_bytes alignment is_addressed contiguous_bytes"
         " is_placed memory_size memory_bandwidth memory_latency memory_width memory_per_core"
-        " memory_is_ordered memory_overlap memory_has_base memory_operands memory_tiles route_hops route_calls"
-        " route_cycles route_latency route_bandwidth route_overlap route_stop_size route_balance",
+        " memory_is_ordered memory_overlap memory_has_base memory_operands memory_tiles route_hops"
+        " route_calls route_cycles route_latency route_bandwidth route_overlap route_stop_size route_balance",
     ),
     "cost.start_cycles",
     *_names(["target"], "is_counted is_gpu is_bare is_narrow extensions warp block_threads"),

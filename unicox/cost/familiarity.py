@@ -25,12 +25,14 @@ def list_hardware(tokens: Tokens) -> np.ndarray:
     return tokens.only(list_columns(tokens.names)).values[:, 0]
 
 
-def compute_trust(seen: np.ndarray, tokens: Tokens) -> np.ndarray:
-    """For each profile, from 1 down to 0."""
+def find_nearest(seen: np.ndarray, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+    """For each profile, the place of the nearest row that was seen, and the trust, from 1 down to 0."""
     columns, rows = list_columns(tokens.names), list_hardware(tokens)
     distinct = {row.tobytes(): row for row in rows}
-    gaps = {key: _find_gaps(seen, row, columns)[1].max(initial=0) for key, row in distinct.items()}
-    return np.maximum(1 - np.array([gaps[row.tobytes()] for row in rows], np.float32) / _FAR, 0)
+    found = {key: _find_gaps(seen, row, columns) for key, row in distinct.items()}
+    places = {key: (nearest, gaps.max(initial=0)) for key, (nearest, gaps) in found.items()}
+    nearest, gaps = np.array([places[row.tobytes()] for row in rows], np.float32).reshape(-1, 2).T
+    return nearest.astype(int), np.maximum(1 - gaps / _FAR, 0)
 
 
 def explain_distance(seen: np.ndarray, tokens: Tokens) -> str | None:
@@ -40,16 +42,16 @@ def explain_distance(seen: np.ndarray, tokens: Tokens) -> str | None:
     if gaps.max(initial=0) <= _NEAR:
         return None
     at = int(gaps.argmax())
-    name, own, other = columns[at].removeprefix("hardware."), 2 ** row[at] - 1, 2 ** nearest[at] - 1
+    name, own, other = columns[at].removeprefix("hardware."), 2 ** row[at] - 1, 2 ** seen[nearest, at] - 1
     return f"its feature `{name}` is {own:.3g}, against {other:.3g} on the most similar one"
 
 
-def _find_gaps(seen: np.ndarray, row: np.ndarray, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest row, and how far each column is from that, or from the range of all rows of its kind."""
+def _find_gaps(seen: np.ndarray, row: np.ndarray, columns: Sequence[str]) -> tuple[int, np.ndarray]:
+    """The nearest row's place, and how far each column is from that, or from the range of all rows of its kind."""
     is_flag = np.array([".is_" in column and column not in _MAY_DIFFER for column in columns], bool)
     gaps = np.abs(seen - row) * np.where(is_flag, 100 * _FAR, 1)
-    nearest = gaps.max(axis=1, initial=0).argmin()
+    nearest = int(gaps.max(axis=1, initial=0).argmin())
     if not len(kin := seen[(seen == row)[:, is_flag].all(axis=1)]):
-        return seen[nearest], gaps[nearest]
+        return nearest, gaps[nearest]
     beyond = np.abs(row.clip(kin.min(axis=0), kin.max(axis=0)) - row)
-    return seen[nearest], np.minimum(gaps[nearest], beyond + _BETWEEN)
+    return nearest, np.minimum(gaps[nearest], beyond + _BETWEEN)

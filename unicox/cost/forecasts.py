@@ -6,6 +6,7 @@ from math import sqrt
 from hwdesc.machine import targets
 from unicox.cost import energy, gpu, models
 from unicox.cost.analytical import AnalyticalModel
+from unicox.cost.learned import LearnedModel
 from unicox.cost.shortlisting import Model, predict_costs
 from unicox.summary import Summary
 
@@ -27,11 +28,14 @@ class Forecast:
 def find_correction(model: Model, analytical: AnalyticalModel, summary: Summary) -> float:
     """The factor that leads halfway from the analytical time to the model's, for the model's first choice.
 
-    That choice is also what the model underrates most. A user's own model promises only an order.
+    That choice is also what the model underrates most. The level that all kernels share counts in full.
+    A user's own model promises only an order.
     """
     if not models.is_ours(model):
         return 1
-    return sqrt(predict_costs(model, [summary])[0] / analytical.estimate(summary).seconds)
+    slow = model.slow if isinstance(model, models.Screened) else None
+    level = slow.compute_level(summary) if isinstance(slow, LearnedModel) else 1
+    return sqrt(level * predict_costs(model, [summary])[0] / analytical.estimate(summary).seconds)
 
 
 def forecast(summary: Summary, analytical: AnalyticalModel, correction: float = 1) -> Forecast:

@@ -48,7 +48,8 @@ class Learned:
     `measured` has each instruction that it saw timed on a real processor, as `mcpu/instr`. A network's
     `arrays` are its parameters, the `mean` and `scale` of each column, and for each parameter its
     `importance.`: how far the scores of past training data move with it. A residual model also has each
-    column's `low` and `high`, and the hardware that it has `seen`.
+    column's `low` and `high`, and the hardware that it has `seen`. Each row of that has a `level`: the log
+    of the factor by which all of its estimates are off, as where an instruction's `cost` was guessed.
     """
 
     kind: str
@@ -87,8 +88,13 @@ class Learned:
         corrections = members.mean(axis=0) + _CAUTION * members.std(axis=0)
         if not self.predicts_time:
             return corrections
-        trust = familiarity.compute_trust(self.arrays["seen"], tokens)
-        return trust * corrections.clip(-_MOST_CORRECTION, _MOST_CORRECTION)
+        level, trust = self.find_level(tokens)
+        return level + trust * corrections.clip(-_MOST_CORRECTION, _MOST_CORRECTION)
+
+    def find_level(self, tokens: Tokens) -> tuple[np.ndarray, np.ndarray]:
+        """For each profile, the level of its hardware as far as that is trusted, and the trust."""
+        nearest, trust = familiarity.find_nearest(self.arrays["seen"], tokens)
+        return trust * self.arrays["level"][nearest], trust
 
     def ask_members(self, tokens: Tokens) -> np.ndarray:
         """What each member of a network's ensemble adds to each program's prior."""
@@ -127,6 +133,11 @@ class LearnedModel:
         tokens = self.learned.encode(summaries, self.chip).only(self.learned.names)
         return np.exp(self.learned.correct(tokens).astype(float))
 
+    def compute_level(self, summary: Summary) -> float:
+        """The part of a kernel's factor that all kernels with its instruction share."""
+        tokens = self.learned.encode([summary], self.chip).only(self.learned.names)
+        return math.exp(self.learned.find_level(tokens)[0][0]) if self.learned.predicts_time else 1
+
     def explain_doubt(self, summary: Summary) -> str | None:
         """Why it corrects the analytical model little for this kernel's instruction, or not at all."""
         if not self.learned.predicts_time or not (instr := profiles.find_instr(summary, self.chip)):
@@ -141,7 +152,7 @@ class LearnedModel:
         if not self.learned.predicts_time:
             return True
         described = self._describe([name if name in self.chip.instrs else None for name in instrs] or [None])
-        return bool(familiarity.compute_trust(self.learned.arrays["seen"], described).any())
+        return bool(self.learned.find_level(described)[1].any())
 
     def _describe(self, instrs: Sequence[str | None]) -> Tokens:
         return profiles.describe_instrs(self.chip, instrs).only(familiarity.list_columns(self.learned.names))
@@ -165,6 +176,8 @@ def read(path: str | os.PathLike[str]) -> Learned:
         with safetensors.safe_open(path, "numpy") as file:
             stored = decode_versioned((file.metadata() or {})[_KEY], _Metadata, VERSION, f"`{path}`")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (it is no dict)
+        if "seen" in arrays:  # the first files had no levels
+            arrays.setdefault("level", np.zeros(arrays["seen"].shape[:1], np.float32))
         model = Learned(stored.kind, stored.names, arrays, stored.networks, stored.meanings, stored.measured)
         for name in (name for name in model.names if name not in list_columns(model.kind)):
             message = f"`{path}` reads the feature `{name}`, which this unicox doesn't have"
@@ -194,6 +207,7 @@ def _try_out(model: Learned) -> None:
         shapes |= dict.fromkeys(["mean", "scale", *["low", "high"] * model.reads_profiles], (columns,))
         if model.reads_profiles:
             shapes["seen"] = max(len(model.arrays["seen"]), 1), len(familiarity.list_columns(model.names))
+            shapes["level"] = shapes["seen"][:1]
         for name, shape in shapes.items():
             if model.arrays[name].shape != shape or model.arrays[name].dtype != np.float32:
                 raise ValueError(f"`{name}` is not float32{list(shape)}")

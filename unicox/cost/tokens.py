@@ -32,9 +32,15 @@ _OF_AN_INSTR = (
     *("operations.multiply", "operations.total", "input1.bits", "input2.bits", "output.bits"),
     *("cost.latency", "cost.rate", "cost.accumulators", "registers.accumulators", "chip.clock"),
 )
+_OF_A_FORM = ("form.steps", "form.sizes", "target.is_counted")
+_OF_A_PLACE = tuple(
+    f"{operand}.{entry}"
+    for operand in ("output", "input1", "input2")
+    for entry in ("memory_tiles", "memory_overlap", "route_balance", "route_latency", "route_overlap")
+)
 
 # A published schema never changes. The next one is the last with names added at its end.
-_SCHEMAS = {
+_SCHEMAS: dict[int, tuple[str, ...]] = {
     1: (
         *("is_loop", "is_load", "is_compute", "is_store", "is_call", "starts_nest", "depth", "runs", "times"),
         *("loop.extent", "loop.is_parallel", "loop.is_unrolled", "loop.is_reduction", "tile_bytes", "bytes"),
@@ -48,6 +54,7 @@ _SCHEMAS = {
         *(f"hardware.{name}" for name in (*_OF_AN_INSTR, "estimate")),
     )
 }
+_SCHEMAS[2] = (*_SCHEMAS[1], *(f"hardware.{name}" for name in (*_OF_A_FORM, *_OF_A_PLACE)))
 COLUMNS = _SCHEMAS[max(_SCHEMAS)]
 _PLACES = {name: place for place, name in enumerate(COLUMNS)}
 
@@ -237,9 +244,12 @@ class _Encoder:
 
     @cached_property
     def _features(self) -> Mapping[str, Token]:
-        table = hwdesc.features(self._chip, schema=1)
-        places = {f"hardware.{name}": table.names.index(name) for name in _OF_AN_INSTR}
-        return {instr: {name: row[at] for name, at in places.items()} for instr, row in table.rows.items()}
+        table, found = hwdesc.features(self._chip, schema=2), {}
+        for instr, row in table.rows.items():
+            known = dict(zip(table.names, row, strict=True))
+            placed = (name for name in _OF_A_PLACE if known[f"{name.partition('.')[0]}.is_placed"])
+            found[instr] = {f"hardware.{name}": known[name] for name in (*_OF_AN_INSTR, *_OF_A_FORM, *placed)}
+        return found
 
     def _describe(self, instr: Instr) -> Sequence[Token]:
         if instr.name not in self._inside:

@@ -88,6 +88,8 @@ class _Lists:
             values[own, : tokens.mask.shape[1]] = model.standardize(tokens)
             mask[own, : tokens.mask.shape[1]] = tokens.mask
         prior = np.concatenate([inputs.prior(tokens) for tokens in chosen])
+        if model.predicts_time:
+            prior += np.concatenate([model.find_level(tokens)[0] for tokens in chosen])
         cycles = clocks.count_cycles(tasks) if model.predicts_time else [task.times for task in tasks]
         times = np.log(np.concatenate(cycles)).astype(np.float32)
         return _Lists(_Batch(values, mask, prior, times, None), rows)

@@ -12,6 +12,7 @@ from hwdesc.errors import Diagnostic
 from unicox.cost import familiarity, inputs, networks, profiles, trees
 from unicox.cost.learned import IMPORTANCE, Learned, on_processor
 from unicox.cost.tokens import COLUMNS
+from unicox.learn import clocks
 from unicox.learn.dataset import Task
 
 STEPS = 1200
@@ -20,6 +21,7 @@ _UNREAD = ("hardware.chip.clock", "loop.", "depth", "starts_nest")
 NAMES = tuple(name for name in COLUMNS if not name.startswith(_UNREAD))
 
 _SUBSAMPLING = 7  # one token in so many counts towards a column's mean and spread
+_LEAST_LEVEL = 0.7  # as a log; a network learns a smaller error itself, and so carries it to other hardware
 _LEAST_SPREAD = 0.5  # of a column, so that a rare flag is not blown up
 
 
@@ -37,7 +39,8 @@ def train(
         return replace(model, arrays=_fit_trees(tasks, names, seed))
     arrays = networks.initial(kind, len(names), seed)
     arrays |= {IMPORTANCE + name: 0 * array for name, array in arrays.items()} | _fit_scaler(model, tasks)
-    return import_descent().descend(record_hardware(replace(model, arrays=arrays), tasks), tasks, seed, steps)
+    model = fit_levels(record_hardware(replace(model, arrays=arrays), tasks), tasks, _LEAST_LEVEL)
+    return import_descent().descend(model, tasks, seed, steps)
 
 
 def record_hardware(model: Learned, tasks: Sequence[Task]) -> Learned:
@@ -47,12 +50,27 @@ def record_hardware(model: Learned, tasks: Sequence[Task]) -> Learned:
     chosen = [task.encode_for(model) for task in tasks]
 
     def join(name: str, new: Iterable[np.ndarray]) -> np.ndarray:
-        return np.vstack([*new, *([model.arrays[name]] if name in model.arrays else [])])
+        return np.vstack([*([model.arrays[name]] if name in model.arrays else []), *new])
 
     rows = [inputs.sequences(tokens)[:, 0] for tokens in chosen]
-    seen = np.unique(join("seen", map(familiarity.list_hardware, chosen)), axis=0)
-    ranges = {"low": join("low", rows).min(axis=0), "high": join("high", rows).max(axis=0), "seen": seen}
-    return replace(model, arrays={**model.arrays, **ranges})
+    hardware = join("seen", map(familiarity.list_hardware, chosen))
+    levels = np.concatenate([model.arrays.get("level", []), np.zeros(len(hardware))]).astype(np.float32)
+    seen, firsts = np.unique(hardware, axis=0, return_index=True)
+    ranges = {"low": join("low", rows).min(axis=0), "high": join("high", rows).max(axis=0)}
+    return replace(model, arrays={**model.arrays, **ranges, "seen": seen, "level": levels[firsts]})
+
+
+def fit_levels(model: Learned, tasks: Sequence[Task], least: float = 0) -> Learned:
+    """Move the level of each seen hardware by the median error of its programs, if that is over `least`."""
+    if not model.predicts_time:
+        return model
+    chosen, levels = [task.encode_for(model) for task in tasks], model.arrays["level"].copy()
+    errors = np.log(np.concatenate(clocks.count_cycles(tasks))) - np.concatenate([*map(model.scores, chosen)])
+    places = np.concatenate([familiarity.find_nearest(model.arrays["seen"], one)[0] for one in chosen])
+    for place in np.unique(places):
+        median = np.median(errors[places == place])
+        levels[place] += median * (abs(median) > least)
+    return replace(model, arrays={**model.arrays, "level": levels})
 
 
 def rankable_tasks(tasks: Sequence[Task]) -> list[Task]:

@@ -137,6 +137,7 @@ def test_mistakes_are_named(arguments, message):
 def test_the_manual_defines_every_column():
     words = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[3] / "spec/summaries.md").read_text()))
     names = (
-        re.sub(r"^hardware\.(cache1|cache2|last_cache)?", "", name) for name in unicox.encode([], CHIP).names
+        re.sub(r"^hardware\.(cache1|cache2|last_cache|\w+\.(?=memory_|route_))?", "", name)
+        for name in unicox.encode([], CHIP).names
     )
     assert {name for name in names if name not in words} == set()

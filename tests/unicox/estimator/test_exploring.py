@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from kernels import matmul
-from tflite_models import RELU, Net
+from tflite_models import Net
 
 import hwdesc
 import unicox
@@ -45,8 +45,7 @@ def test_only_the_front_is_measured():
 
 def test_a_whole_model_is_measured_on_the_front(tmp_path):
     net = Net()
-    x = net.conv(net.input((1, 8, 8, 16)), 32, 3, activation=RELU)
-    path = net.save(tmp_path / "model.tflite", net.dense(net.pool(x, 2, stride=2), 10))
+    path = net.save(tmp_path / "model.tflite", net.softmax(net.dense(net.dense(net.input((1, 256)), 64), 10)))
     slow, fast = unicox.explore(path, "systolic16", {"BUS_BYTES": [2, 32]}, measure=True)
     assert (slow.measured_cycles, fast.reason, fast.coverage) == (None, None, 1)
     assert fast.measured_cycles == pytest.approx(fast.unit_cycles, rel=0.15)

@@ -136,3 +136,15 @@ def test_a_shard_keeps_an_infinite_pad(tmp_path):
     layer = {**tasks()[0].layer, "pad": {"x": -float("inf")}}
     shards.append(tmp_path, replace(tasks()[0], layer=layer))
     assert unicox.load_dataset(tmp_path)[0].layer == layer
+
+
+def test_programs_are_timed_again_until_a_disturbance_has_passed():
+    passes = [{"a": 3.0, "b": 3.3}, {"a": 1.0, "b": 1.2}, {"a": 1.05, "b": 1.15}, {}]
+
+    def retime(keys):
+        assert keys == ["a", "b"]
+        return [Trial(key, None, seconds=time) for key, time in passes.pop(0).items()]
+
+    first = [Trial(key, None, seconds=time) for key, time in {"a": 3.5, "b": 1.3, "hopeless": 9.0}.items()]
+    kept = collecting.settle(first, retime)
+    assert [trial.time for trial in kept] == [1.0, 1.15, 9.0] and len(passes) == 1

@@ -72,6 +72,16 @@ def test_a_residual_model_comes_to_trust_new_hardware_and_learns_its_rule():
     assert errors[1] < errors[0] / 2
 
 
+def test_a_residual_model_learns_the_level_of_a_guessed_cost_and_estimates_use_it():
+    far = replace(SOURCE, description=SOURCE.description.replace("size = 32 KiB", "size = 1 KiB"))
+    *measured, unseen = (replace(task, source=far).with_times(30 * task.times) for task in tasks())
+    after = adapting.adapt(trained("residual"), "fine-tune", measured, measured)
+    assert scoring.score_model("", after, [unseen]).error < 0.3
+    [plain], [adapted] = (unicox.estimate(unseen.workload, far.chip, model=m) for m in ("analytical", after))
+    assert adapted.cycles > 15 * plain.cycles
+    assert scoring.score_model("", after, tasks()[-1:]).error < 1  # the old chip keeps its own level
+
+
 def test_the_description_tells_whether_a_meaning_is_new():
     assert "vfmadd_256" not in (new := transfer.new_instrs(trained("trees"), CHIP)) and "vpmaddwd_256" in new
     assert "vfmadd" not in transfer.new_instrs(trained("trees"), hwdesc.load("skylake"))

@@ -28,7 +28,8 @@ def adapt(
 ) -> Learned:
     """`pool` has further programs of the new hardware, whose times are not read."""
     measured = training.rankable_tasks(measured)
-    adapted = METHODS[method](_introduce(model, [*pool] or measured, seed), measured, pool, seed)
+    model = training.fit_levels(_introduce(model, [*pool] or measured, seed), measured)
+    adapted = METHODS[method](model, measured, pool, seed)
     return training.record_tasks(adapted, measured, map(adapted_network, measured))
 
 
