@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
-from hwdesc.detector import access, chains, cores, endings, numbers, scales, sizing, stages, tables
+from hwdesc.detector import access, chains, cores, endings, numbers, scales, sizing, splitting, stages, tables
 from hwdesc.detector.match import Match
 from hwdesc.errors import Refusal
 from hwdesc.machine import targets
@@ -61,7 +61,7 @@ def _add_served(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
 def judge(workload: Workload, instr: Instr, chip: Chip) -> Verdict:
     """The verdict on an instruction that the chip has."""
     if instr.threads and instr.emit and not targets.is_gpu(chip.target):
-        reason = f"`{instr.name}` needs {instr.threads} threads in step, and chip `{chip.name}` is no GPU"
+        reason = f"`{instr.name}` needs {instr.threads} GPU threads, and chip `{chip.name}` is not a GPU"
         return Verdict(instr.name, False, code="target", reason=reason)
     variants = [instr] if targets.is_gpu(chip.target) else sizing.list_variants(instr, workload)
     results = [_find_matches(workload, variant, chip) for variant in variants]
@@ -109,40 +109,39 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     core, finish = split
     if core.windowed and targets.is_gpu(chip.target):
         return Refusal(
-            "target", f"`{instr.name}` reads a window of `{core.windowed[0]}`, and a GPU's tiles are plain"
+            "target",
+            f"`{instr.name}` reads a window of `{core.windowed[0]}`, which GPU kernels don't support",
         )
     if instr.tables and targets.is_gpu(chip.target):
-        return Refusal("target", f"`{instr.name}` reads a table, and a GPU's tiles are plain")
+        return Refusal("target", f"`{instr.name}` reads a table, which GPU kernels don't support")
     if core.written.name in core.does.tensors_read:
         return Refusal(
             "expression", f"`{instr.name}` changes a tile in place, so it serves only elementwise work"
         )
-    if isinstance(
-        bound := numbers.bind_operands(
-            tables.spell_out_operation(workload) if core.tables else workload, core
-        ),
-        Refusal,
-    ):
-        return bound
-    if not instr.inputs and not instr.placed:
-        return Refusal("expression", f"`{instr.name}` reads no operand, and a fill is left to plain code")
-    fitted, bindings = tables.fit_entries(bound.workload, bound.instr, bound.bindings)
-    matches = access.find_matches(fitted, bound.instr, bindings)
-    if source and not isinstance(matches, Refusal):
-        matches = [replace(match, source=source) for match in matches]
     is_plain = (
         not (instr.placed or source or instr.can_defer or instr.tables)
         and core.does.combiner == instr.statements[-1].combiner
         and not finish.steps
     )
+    may_split = is_plain and splitting.can_split(core) and not targets.is_gpu(chip.target)
+    known = stages.known(workload, workload.statements) if may_split else ()
+    spelled = tables.spell_out_operation(workload) if core.tables else workload
+    if isinstance(bound := numbers.bind_operands(spelled, core, known), Refusal):
+        return bound
+    if not instr.inputs and not instr.placed:
+        return Refusal("expression", f"`{instr.name}` only writes a number, which plain loops do instead")
+    fitted, bindings = tables.fit_entries(bound.workload, bound.instr, bound.bindings)
+    matches = access.find_matches(fitted, bound.instr, bindings)
+    if source and not isinstance(matches, Refusal):
+        matches = [replace(match, source=source) for match in matches]
     if isinstance(matches, Refusal) or (
         is_plain and not instr.sizes and instr.written.name not in instr.addressed
     ):
         return matches  # results in registers are best finished there
-    if is_plain and targets.is_gpu(chip.target) and instr.sizes:
+    if (is_plain and targets.is_gpu(chip.target) and instr.sizes) or any(one.split for one in bindings):
         return matches
     if routes.is_transfer(instr):
-        return Refusal("route", f"`{instr.name}` only moves tiles, on the routes of other instructions")
+        return Refusal("route", f"`{instr.name}` only moves tiles, and no instruction that applies needs it")
     if not targets.is_gpu(chip.target):
         finder = endings.Finder(chip)
         if instr.sizes:
@@ -151,7 +150,7 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
         found = endings.select_best([finder.place(match, instr) for match in matches])
         return matches if is_plain and not _has_ending(found) else found
     if instr.block:
-        return Refusal("target", f"`{instr.name}` has several statements, and a GPU's instructions have one")
+        return Refusal("target", f"`{instr.name}` has several statements, which GPU kernels don't support")
     placement = plan_placement(instr, chip)
     return (
         placement

@@ -9,6 +9,7 @@ from hwdesc.editing.navigation import list_declared, list_own
 from hwdesc.editing.vocabulary import TARGETS, explain_word
 from hwdesc.editing.words import Role, Word
 from hwdesc.editing.workspace import Workspace, list_folder
+from hwdesc.language.assumptions import SUM
 from hwdesc.language.attributes import ALIGNMENT
 from hwdesc.language.chips import ATTRIBUTES
 from hwdesc.language.files import SHELVES
@@ -20,6 +21,7 @@ from hwdesc.model.chip import Body
 from hwdesc.model.dtypes import DTYPES
 
 _WITHOUT_OPERANDS = "enter", "leave"
+_GIVEN = {"emit": ("thread", "inside"), "wait": ("pending",)}  # the numbers that the compiler gives a clause
 
 
 class Suggestion(NamedTuple):
@@ -106,10 +108,13 @@ class _Suggester:
         yield from self._offer_own(Role.LOCAL)
         yield from self._offer_own(Role.CONSTANT)
         yield from self._offer_declared(Role.PARAM)
-        if parent == "does":
+        if self._keyword == "assume":
+            yield from self._offer(Role.FUNCTION, [SUM])
+        elif parent == "does":
             yield from self._offer(Role.FUNCTION, STATEMENT_FUNCTIONS)
         elif parent in BODIES:
             yield from (*self._offer_c_functions(), *self._offer(Role.FUNCTION, STEP_FUNCTIONS))
+        yield from self._offer(Role.VALUE, _GIVEN.get(parent, ()))
         if parent in BODIES or self._keyword == "each":
             yield from self._offer(Role.TYPE, DTYPES)
 
@@ -139,12 +144,12 @@ class _Suggester:
     def _offer_overrides(self) -> list[Suggestion]:
         use = self._context.subject
         path = use and self._workspace.find_file(self._document, use)
-        words = self._workspace.open(path).declarations if path else []
-        return _offer_words(word for word in words if word.role is Role.PARAM)
+        words = self._workspace.open(path).words if path else []
+        return _offer_words(word for word in words if word.role is Role.PARAM and word.is_definition)
 
     def _offer_c_functions(self) -> list[Suggestion]:
-        functions = self._workspace.list_functions(self._document)
-        return [Suggestion(name, Role.FUNCTION, Path(span.start.file).name, name) for name, span in functions]
+        functions = self._workspace.find_functions(self._document).items()
+        return [Suggestion(name, Role.FUNCTION, Path(at[0].start.file).name, name) for name, at in functions]
 
     def _offer_files(self) -> Iterator[Suggestion]:
         """Those beside the file or in the folder that has been typed, then the library's, in quotes."""

@@ -1,15 +1,16 @@
 """Checks an `instr` block: expands its family, then checks the operands and clauses of each member."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import product
-from math import inf, nextafter, prod
+from math import prod
 from typing import NamedTuple, TypeVar
 
-from hwdesc.errors import Error, suggest
+from hwdesc.errors import Error
 from hwdesc.language import attributes, limits, syntax
+from hwdesc.language.assumptions import check_assumptions
 from hwdesc.language.does import check_does
 from hwdesc.language.report import Hopeless, Report, defined_twice, mistake
 from hwdesc.language.scope import Scope, type_hint
@@ -19,10 +20,9 @@ from hwdesc.language.tables import check_tables
 from hwdesc.language.values import Values
 from hwdesc.model import ranges, routes
 from hwdesc.model.chip import Encoding, Instr, Operand, Source
-from hwdesc.model.dtypes import DType, Interval
+from hwdesc.model.dtypes import DType
 
 _Clause = TypeVar("_Clause", syntax.Does, syntax.Emit, syntax.Wait, syntax.Threads)
-_MIRRORED = {"<": ">", "<=": ">=", "==": "==", ">=": "<=", ">": "<"}
 
 
 def check_family(
@@ -88,7 +88,7 @@ def _members(node: syntax.Instr, scope: Scope, report: Report) -> Iterator[tuple
     choices: dict[str, list[int | DType]] = {}
     for name, values in (clause for clause in node.clauses if isinstance(clause, syntax.Each)):
         if name.text in choices or name.text in scope.values or scope.is_reserved(name.text):
-            raise mistake(f"`{name.text}` already means something here", name.location, "pick another name")
+            raise scope.refuse_name(name)
         choices[name.text] = _choices(values, scope)
         if prod(map(len, choices.values())) > limits.FAMILY:
             raise mistake(f"this family has more than {limits.FAMILY} instructions", name.location)
@@ -107,7 +107,9 @@ def _choices(nodes: tuple[syntax.Expr, ...], scope: Scope) -> list[int | DType]:
         if isinstance(node, syntax.Name) and node.text not in scope.values and type_hint(node.text):
             value = scope.dtype(node.text, node.location)
         elif (value := scope.integer(node)) < 0:
-            raise mistake(f"{value} can't be part of an instruction's name", node.location)
+            raise mistake(
+                f"`each` can't take {value}, since its values join the instruction's name", node.location
+            )
         if value in values:
             raise mistake(f"`{value}` is listed twice", node.location)
         values[value] = None
@@ -135,11 +137,7 @@ def _instr(
         else:
             hint = "say what it computes, as in `does c[n] += a[n, k] * b[n, k]`"
             raise mistake(f"`{node.name.text}` has no `does`", node.name.location, hint)
-    for assume in (clause for clause in node.clauses if isinstance(clause, syntax.Assume)):
-        for comparison in assume.comparisons:
-            with report.recovering():
-                assumed = _assumed(comparison, operands, written, scope)
-                operands[assumed.name] = assumed
+    sums = check_assumptions(node, operands, does, scope, report)
     enter, leave = (check_around(node, word, bool(sources), sizeless, report) for word in ("enter", "leave"))
     threads = _threads(node, sizeless, report)
     if emit_node:
@@ -170,14 +168,14 @@ def _instr(
         block,
         does.lets,
     )
-    instr = replace(instr, config=body.config, wait=body.wait)
+    instr = replace(instr, config=body.config, wait=body.wait, sums=sums)
     for statement, places in zip(does.statements, does.places, strict=True) if instr.tables else ():
         hint = "bound it with `assume`, or as the unit does, such as with `& 15` or `min`"
         check_tables(statement, places, ranges.bound_operands(instr), hint, report)
     if report.failures > failures:
         raise Error
     if (encoding := instr.written.encoding) and not (instr.written.memory and routes.is_copy(instr)):
-        hint = "only a load may write an encoded tile, to a memory"
+        hint = "only a copy into one of the unit's memories may write an encoded tile"
         raise mistake(f"`{written}` is a result, so it can't be `encoded`", encoding.location, hint)
     has_c = instr.symbols or any(call.c_function for call in instr.calls)
     return replace(instr, sources=sources) if has_c else instr
@@ -191,10 +189,11 @@ def _check_marks(node: syntax.Instr, report: Report) -> None:
     marks += [one.encoded.size.name for one in node.operands if one.encoded]
     if kinds.isdisjoint([syntax.Emit, syntax.Broken]):
         for word, location in marks:
-            report.add(mistake(f"`{word}` serves an `emit`, and `{node.name.text}` has none", location))
+            report.add(mistake(f"`{word}` needs an `emit`, and `{node.name.text}` has none", location))
     elif syntax.Threads in kinds:
+        marks = [mark for mark in marks if mark.text != "wait"]
         for word, location in *marks, *(one.aligned.name for one in node.operands if one.aligned):
-            report.add(mistake(f"`{word}` is for a processor's units, and `threads` for a GPU's", location))
+            report.add(mistake(f"a GPU's instruction, which has `threads`, takes no `{word}`", location))
 
 
 def _only(node: syntax.Instr, kind: type[_Clause], keyword: str, report: Report) -> _Clause | None:
@@ -225,14 +224,14 @@ def _operands(node: syntax.Instr, has_c: bool, scope: Scope, report: Report) -> 
                 first = next(other.name for other in node.operands if other.name.text == name.text)
                 raise defined_twice(f"operand `{name.text}`", name.location, first.location)
             if name.text in scope.values:
-                raise mistake(
-                    f"`{name.text}` already means something here", name.location, "pick another name"
-                )
+                raise scope.refuse_name(name)
             dtype, shape = scope.type(type, limits.OPERAND_ELEMENTS)
             if memory and prod(shape) % dtype.per_byte:
                 hint = f"give it a multiple of {dtype.per_byte} elements"
                 raise mistake(
-                    f"a placed tile fills whole bytes, and `{name.text}` doesn't", type.location, hint
+                    f"an operand with `@` must fill whole bytes, and `{name.text}` doesn't",
+                    type.location,
+                    hint,
                 )
             operands[name.text] = Operand(
                 name.text,
@@ -262,42 +261,3 @@ def _encoding(node: syntax.Encoded, sizes: tuple[int, ...], has_c: bool, scope: 
         message = f"an encoded tile has at most {limits.ENCODED_BYTES:,} B, and this has {size:,} B"
         raise mistake(message, node.size.name.location)
     return Encoding(node.function.text, size, sizes, node.function.location)
-
-
-def _assumed(
-    node: syntax.Comparison, operands: Mapping[str, Operand | None], written: str | None, scope: Scope
-) -> Operand:
-    """The operand, with its values narrowed by one comparison."""
-    left, comparator, right, location = node
-    if comparator == "!=":
-        raise mistake("`assume` gives one interval, so it takes no `!=`", location)
-    if not _names(left, operands) and (_names(right, operands) or isinstance(left, syntax.Number)):
-        left, comparator, right = right, _MIRRORED[comparator], left
-    if isinstance(left, syntax.Name) and left.text not in operands and left.text not in scope.values:
-        raise mistake(f"unknown operand `{left.text}`", left.location, suggest(left.text, [*operands]))
-    if not isinstance(left, syntax.Name) or not _names(left, operands) or _names(right, operands):
-        raise mistake(
-            "`assume` compares a whole operand with a constant", location, "as in `assume a <= 127`"
-        )
-    if (operand := operands[left.text]) is None:
-        raise Error
-    if operand.name == written:
-        raise mistake(f"`assume` is about inputs, and `{written}` is written", left.location)
-    bound = scope.number(right, whole=not operand.dtype.is_float)
-    low, high = operand.values.low, operand.values.high
-    below, above = (
-        (nextafter(bound, -inf), nextafter(bound, inf)) if operand.dtype.is_float else (bound - 1, bound + 1)
-    )
-    if comparator in ("<", "<=", "=="):
-        high = min(high, below if comparator == "<" else bound)
-    if comparator in (">", ">=", "=="):
-        low = max(low, above if comparator == ">" else bound)
-    if low > high:
-        message = f"no value of `{operand.name}` is left: without this, it lies in {operand.values}"
-        raise mistake(message, location)
-    values = Interval(low, high)
-    return replace(operand, assumed=None if values == operand.dtype.values else values)
-
-
-def _names(node: syntax.Expr, operands: Mapping[str, Operand | None]) -> bool:
-    return isinstance(node, syntax.Name) and node.text in operands

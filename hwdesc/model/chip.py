@@ -104,6 +104,17 @@ class Source:
     body: Body | None = None
 
 
+@dataclass(frozen=True)
+class PartialSums:
+    """An `assume` on `sum(...)`: any terms of one group add up to one of these `values`.
+
+    A group's terms differ only along some indices, and there lie in the same `runs` of so many steps.
+    """
+
+    runs: tuple[tuple[str, int], ...]
+    values: Interval
+
+
 class Size(NamedTuple):
     """A size that `any` leaves to each call, and its `value` in one instance."""
 
@@ -146,6 +157,7 @@ class Instr:
     config: tuple[Call, ...] = ()
     wait: tuple[Step, ...] = ()
     bases: tuple[Call, ...] = ()
+    sums: PartialSums | None = None
 
     def operand(self, name: str) -> Operand:
         return next(operand for operand in (*self.operands, *self.lets) if operand.name == name)
@@ -200,6 +212,10 @@ class Instr:
         return last.combiner != "=" or self.written.name in last.tensors_read
 
     @property
+    def has_assume(self) -> bool:
+        return bool(self.sums) or any(operand.assumed for operand in self.operands)
+
+    @property
     def placed(self) -> tuple[Operand, ...]:
         return tuple(operand for operand in self.operands if operand.memory)
 
@@ -208,6 +224,10 @@ class Instr:
         """Every call in its clauses."""
         around = (node for step in (*self.enter, *self.leave) for node in emit.walk(step))
         return tuple(node for node in (*self.nodes, *around) if isinstance(node, Call))
+
+    @property
+    def has_asm(self) -> bool:
+        return any(call.kind == "asm" for call in self.calls)
 
     @cached_property
     def nodes(self) -> tuple[Argument, ...]:
@@ -270,12 +290,17 @@ class Instr:
         parts = {node.operand for node in self.nodes if isinstance(node, emit.Part)}
         return operand in self.addressed and operand not in parts
 
+    def find_addressed(self, operand: str) -> set[tuple[int, ...]]:
+        """The positions in an operand of which any thread takes the address."""
+        own = (node for node in self.nodes if isinstance(node, emit.Address) and node.operand == operand)
+        return {at for node in own for at in node.list_positions(self.threads)}
+
     def contiguous_from(self, operand: str) -> int:
         """The first of an operand's axes that must lie in memory without gaps, as all after it must."""
         own = [node for node in self.nodes if getattr(node, "operand", None) == operand]
         shape = self.operand(operand).shape
         vectors = [len(node.at) for node in own if isinstance(node, emit.Part)]
-        starts = {node.at for node in own if isinstance(node, emit.Address)}
+        starts = self.find_addressed(operand)
         asked = {node.axis for node in own if isinstance(node, emit.Stride)}
 
         def is_known(axis: int) -> bool:
@@ -364,6 +389,11 @@ class Memory:
     def own_symbol(self) -> str | None:
         """The `base` of a memory that has only a `section`. Generated code defines an array of that name."""
         return f"unicox_{self.name}_{self.size}" if self.section else None
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is a GPU's memory for the threads of one block."""
+        return (self.scope or "").partition(".")[0] == "shared"
 
     @property
     def is_registers(self) -> bool:

@@ -10,6 +10,7 @@ from math import inf, prod
 from hwdesc.detector import Match
 from hwdesc.machine import targets
 from hwdesc.model import Chip, Instr, Memory, ceil_div, emit, hierarchy, lanewise, routes
+from unicox.schedule.splits import estimate_surplus
 
 # Of a usual processor
 _CLOCK = 3e9
@@ -125,7 +126,7 @@ class Figures:
     def peak(self, match: Match) -> float:
         """The useful points that a core would compute in a cycle, if only the match's calls took time."""
         filled = prod(one.extent / (one.tiles * one.tile) for one in match.dimensions)
-        return filled * (match.instr.does.points * self.issue(match.instr).rate)
+        return filled * (match.instr.does.points * self.issue(match.instr).rate) / estimate_surplus(match, 1)
 
     def _issue(self, instr: Instr) -> Issue:
         cost = self.chip.cost(instr.name).for_instance(instr)
@@ -211,9 +212,9 @@ def _processor_figures(chip: Chip) -> Figures:
 
 def _gpu_figures(chip: Chip) -> Figures:
     options = targets.to_tvm(chip.target).attrs
-    shared = next((m for m in chip.memories if (m.scope or "").partition(".")[0] == "shared"), None)
+    shared = hierarchy.shared_memory(chip)
     chained = replace(
-        chip, memories=tuple(m for m in chip.memories if m.source or not m.scope or m == shared)
+        chip, memories=tuple(m for m in chip.memories if m.source or not m.scope or (m == shared and m.size))
     )
     *caches, main = (level for level in hierarchy.levels(chained) if level != shared)
     file = next((memory for memory in chip.memories if memory.width and not memory.scope), None)

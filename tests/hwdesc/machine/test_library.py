@@ -15,6 +15,9 @@ INSTRS = language.read_all(sorted((language.LIBRARY / "isa").glob("*.hw")), "lib
 def test_assumptions_rule_out_saturation(name):
     a, b = (operand.values for operand in INSTRS[name].inputs)
     pairs = [2 * x * y for x in (a.low, a.high) for y in (b.low, b.high)]
+    if sums := INSTRS[name].sums:
+        assert dict(sums.runs) == {"k": 2} | ({"s": 2} if "twice" in name else {})
+        pairs = sums.values.low, sums.values.high
     assert min(pairs) >= -(1 << 15) and max(pairs) < 1 << 15
 
 

@@ -15,7 +15,8 @@ from made_up import CHIP, SOURCE, tasks
 import hwdesc
 import unicox
 from unicox.cost import profiles
-from unicox.learn.dataset import designs, drawing, shards
+from unicox.learn.dataset import collecting, designs, drawing, shards
+from unicox.measure.outcomes import Trial
 from unicox.schedule.candidates import key
 from unicox.schedule.space import Space
 

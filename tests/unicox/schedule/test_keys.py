@@ -169,7 +169,7 @@ def list_fields(kind):
 
 
 def test_a_descriptions_key_reads_every_field_that_can_change_a_trial(chips):
-    some = [chips[name] for name in ("all_forms", "table", "array", "t4", "haswell", "ne16", "cortex_m55")]
+    some = [chips[name] for name in ("all_forms", "table", "array", "a100", "haswell", "ne16", "cortex_m55")]
     kinds = {type(record) for record in find_records(some) if not callable(record)} - {Location}
     declared = {
         kind
@@ -214,7 +214,8 @@ def test_a_schedules_key_reads_every_field_that_is_a_choice(chips):
     assert find_unread(kinds, lambda: schedule.key(fresh)) == {  # all of which follow from the others
         schedule.Tiling: {"stages", "summed", "small", "ring"},
         type(match): {"workload", "fills", "source"},
-        type(match.binding): {"correction"},
+        type(match.binding): {"correction", "split"},
+        schedule.Schedule: {"fallback"},
     }
 
 

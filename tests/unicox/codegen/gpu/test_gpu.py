@@ -22,6 +22,7 @@ import hwdesc
 import unicox
 from hwdesc import language, reference
 from hwdesc.machine import targets
+from hwdesc.model import hierarchy
 from hwdesc.tir import script
 from unicox.codegen import tvm_private
 from unicox.codegen.gpu import probes
@@ -50,13 +51,10 @@ def command(*arguments, **options):
 @pytest.mark.parametrize("chip", ["t4", "a100", "h100", "mi250x"])
 def test_a_large_product_gets_large_blocks_that_fit(chip):
     schedule = schedule_of(matmul(4096, 4096, 4096, *FLOATS), chip)
-    [shared] = (memory for memory in hwdesc.load(chip).memories if memory.scope == "shared")
+    shared = hierarchy.shared_memory(hwdesc.load(chip))
     assert prod(schedule.block) >= 128 * 128 and schedule.product.instr.threads
-    assert (schedule.splits, schedule.stages, schedule.packed[schedule.product.factors[0].tensor.const]) == (
-        1,
-        2,
-        False,
-    )
+    assert (schedule.splits, schedule.packed[schedule.product.factors[0].tensor.const]) == (1, False)
+    assert (schedule.stages > 2) == ("cp.async" in hwdesc.load(chip).features)
     assert schedule.shared <= shared.size
 
 
@@ -67,7 +65,7 @@ def test_a_long_sum_with_few_results_is_split():
 
 @pytest.mark.parametrize(("chip", "size"), [("t4", 64), ("a100", 100), ("h100", 128)])
 def test_a_small_product_stays_on_the_tensor_cores(chip, size):
-    assert schedule_of(matmul(size, size, size, x="i8"), chip).product.instr.name.startswith("wmma")
+    assert schedule_of(matmul(size, size, size, x="i8"), chip).product.instr.threads
 
 
 def test_the_shape_follows_the_extents():
@@ -104,14 +102,13 @@ def test_a_target_names_its_processor(target, message, tmp_path, capfd):
 
 
 def test_a_processor_has_no_groups_of_threads(tmp_path):
-    text = (language.LIBRARY / "isa" / "mfma.hw").read_text().replace('    needs "mfma"\n', "")
+    text = re.sub(r' +needs +"mfma"\n', "", (language.LIBRARY / "isa" / "mfma.hw").read_text())
     verdicts = hwdesc.detect(matmul(64, 64, 64, *FLOATS), chip_of(text, tmp_path))
-    assert {verdict.code for verdict in verdicts} == {"target"} and "no GPU" in verdicts[0].reason
+    assert {verdict.code for verdict in verdicts} == {"target"} and "not a GPU" in verdicts[0].reason
 
 
 @needs_nvcc
-@pytest.mark.parametrize("chip", ["t4", "h100"])
-def test_a_convolution_compiles_to_tensor_core_code(chip):
+def test_a_convolution_compiles_to_wmma():
     workload = workload_of(
         {
             "does": [
@@ -125,7 +122,7 @@ def test_a_convolution_compiles_to_tensor_core_code(chip):
             "pad": {"x": 0},
         }
     )
-    kernel = unicox.tune(workload, chip, trials=0)
+    kernel = unicox.tune(workload, "t4", trials=0, instr="wmma_16x16x16_i8")
     shape = "m{}n{}k{}".format(*re.findall(r"\d+", kernel.instr)[:3])
     assert re.search(rf"wmma\.mma\.sync\S*{shape}\.s32\.s8\.s8", kernel.assembly)
     assert re.search(r"wmma\.load\.a\S*\.shared", kernel.assembly) and "ld.global.nc.v4" in kernel.assembly
@@ -201,14 +198,16 @@ def test_without_nvcc_there_is_still_source(tmp_path):
         "tune", "bert", "--hw", "a100", "--only", "ffn_up", "-o", ".", "--format", "cu", "--json", **bare
     )
     [row] = json.loads(done.stdout)["rows"]
-    assert row["instr"].startswith("wmma") and row["seconds"] is None and "`nvcc` is missing" in done.stderr
-    assert "mma_sync" in (tmp_path / "ffn_up.cu").read_text()
+    assert row["instr"].startswith("mma") and row["seconds"] is None and "`nvcc` is missing" in done.stderr
+    assert "mma.sync" in (tmp_path / "ffn_up.cu").read_text()
 
 
 @pytest.mark.parametrize("chip", ["a100", "mi250x"])
 def test_an_export_registers_the_same_intrinsics(chip, tmp_path):
     chip = hwdesc.load(chip)  # TVM reads a script slowly, so one product stands for all, with its transfers
-    some = [*probes.group(next(iter(chip.instrs.values())), chip), *list(chip.instrs.values())[-1:]]
+    chip = replace(chip, instrs={name: one for name, one in chip.instrs.items() if not one.has_asm})
+    first = next(one for one in chip.instrs.values() if one.does.reduction)
+    some = [*probes.group(first, chip), *list(chip.instrs.values())[-1:]]
     chip = replace(chip, instrs={instr.name: instr for instr in some})
     names = hwdesc.register(chip)
     (tmp_path / "exported.py").write_text(script.format_script(chip))
