@@ -1,25 +1,29 @@
 """Holds `estimate` against this machine or against simulators, beside the roofline.
 
-    python benchmarks/estimates.py machine resnet50 bert odd floats MODEL.onnx [--keep FOLDER] [--dim N=SIZE]
+    python benchmarks/estimates.py machine [SUITE | MODEL]... [--drawn 24] [--threads N] [--keep FOLDER]
     python benchmarks/estimates.py simulators [--designs 8]
 
 `machine` times the kernels of `--trials 0`. With `--keep`, a second run only times what the first built.
+`--drawn` adds layers of random shapes, which played no part in any constant or weight.
 `simulators` draws designs that no shipped dataset has, and two layers for each.
 """
 
 import argparse
 import tempfile
 from functools import partial
+from math import prod
 from pathlib import Path
 from random import Random
 from statistics import fmean
 
 import numpy as np
 import timing
+import yaml
 
 import hwdesc
 import unicox
 from hwdesc import reference
+from hwdesc.language import parse_workloads
 from unicox import suites
 from unicox.cli.arguments import parse_dims
 from unicox.estimator import confirming, subjects
@@ -40,6 +44,7 @@ GRIDS = {
         "ACCUMULATOR_KIB": (24, 48, 96),
         "BUS_BYTES": (4, 8, 16, 32),
         "MEMORY_CYCLES": (10, 40, 100),
+        "OVERLAP": (10, 50, 80, 100),
     },
     "vta": {
         "VTA_ROWS": (12, 24, 48),
@@ -49,6 +54,29 @@ GRIDS = {
     },
     "ne16": {"CHANNELS": (48, 192, 384)},
 }
+
+
+def draw_layers(count, seed):
+    """Products and convolutions in turn, of bytes and of floats, with 5 to 300 million multiply-adds."""
+    random, layers = Random(seed), []
+
+    def draw(least, most, step=1):
+        return step * round(least * (most / least) ** random.random() / step)
+
+    while len(layers) < count:
+        x, w, y = random.choice([("u8", "i8", "i32"), ("u8", "i8", "i32"), ("f32", "f32", "f32")])
+        n, k = draw(16, 2048, 8), draw(16, 2048, 8)
+        if len(layers) % 2:
+            side, window = draw(5, 100), random.choice([1, 3, 3, 5])
+            does = f"y[h, v, n] += x[h + r - {window // 2}, v + s - {window // 2}, k] * w[n, r, s, k]"
+            rows, taps = [side, side], [window, window]
+        else:
+            does, rows, taps = "y[m, n] += x[m, k] * w[n, k]", [draw(4, 1500)], []
+        if 5e6 < prod([*rows, *taps, n, k]) < 3e8:
+            tensors = {"x": f"{x}{[*rows, k]}", "w": f"const {w}{[n, *taps, k]}", "y": f"{y}{[*rows, n]}"}
+            name = f"{x}_" + "x".join(map(str, [*rows, n, *taps, k]))
+            layers.append({"name": name, "does": does, "tensors": tensors, "pad": {"x": 0} if taps else {}})
+    return [*parse_workloads(yaml.safe_dump(layers)).values()]
 
 
 def find_roofline(rows, chip):
@@ -68,8 +96,9 @@ def keep(path, build):
     return unicox.load(path)
 
 
-def bind_layer(workload, path):
-    kernel, arrays = keep(path, partial(unicox.tune, workload, "host", 0)), reference.draw_inputs(workload)
+def bind_layer(workload, threads, path):
+    kernel = keep(path, partial(unicox.tune, workload, "host", 0, threads=threads))
+    arrays = reference.draw_inputs(workload)
     given = {
         tensor.name: timing.aligned(arrays[tensor.name]) for tensor in workload.inputs if not tensor.const
     }
@@ -77,27 +106,30 @@ def bind_layer(workload, path):
     return partial(run, **given, **{workload.output.name: timing.aligned(run(**given))})
 
 
-def bind_model(model, dims, path):
-    build = partial(unicox.compile, model, dims=dims, trials=0, store=path.with_suffix(".db"))
+def bind_model(model, dims, threads, path):
+    build = partial(
+        unicox.compile, model, dims=dims, trials=0, threads=threads, store=path.with_suffix(".db")
+    )
     runner = Runner(keep(path, build)._code)
     for tensor, array in runner.inputs.values():
         array[...] = np.random.default_rng(0).random(array.shape) if tensor.dtype.is_float else 1
     return lambda: [*runner.step_through()]
 
 
-def list_cases(name, dims, folder):
-    """Each has its name, its rows and a call that runs it."""
-    if subjects.is_model(name):
-        own = dims if name.endswith(".onnx") and has_open_dimensions(name) else {}
-        yield (
-            Path(name).stem,
-            unicox.estimate(name, dims=own),
-            bind_model(name, own, folder / f"{Path(name).stem}.so"),
-        )
-        return
-    workloads = [*hwdesc.load_workloads(suites.find(name)).values()]
-    for workload, row in zip(workloads, unicox.estimate(workloads), strict=True):
-        yield workload.name, [row], bind_layer(workload, folder / f"{Path(name).stem}-{workload.name}.so")
+def list_cases(options, folder):
+    """Each has its kind, its name, its rows and a call that runs it."""
+    threads, layers = options.threads, draw_layers(options.drawn, options.seed)
+    for given in options.subjects:
+        if not subjects.is_model(given):
+            layers += hwdesc.load_workloads(suites.find(given)).values()
+            continue
+        name = Path(given).stem
+        dims = parse_dims(options.dim) if given.endswith(".onnx") and has_open_dimensions(given) else {}
+        rows = unicox.estimate(given, threads=threads, dims=dims)
+        yield "models", name, rows, bind_model(given, dims, threads, folder / f"{name}-{threads}.so")
+    for at, layer in enumerate(layers):
+        call = bind_layer(layer, threads, folder / f"{at}-{layer.name}-{threads}.so")
+        yield "layers", layer.name, unicox.estimate(layer, threads=threads), call
 
 
 def has_open_dimensions(path):
@@ -112,17 +144,13 @@ def check_machine(options):
     clock = Figures.from_chip(chip).clock
     with tempfile.TemporaryDirectory() as temporary:
         (folder := options.keep or Path(temporary)).mkdir(exist_ok=True)
-        for given in options.subjects:
-            for name, rows, call in list_cases(given, parse_dims(options.dim), folder):
-                measured = timing.typical([timing.one_round(call) for _ in range(ROUNDS)])
-                ratios = (
-                    sum(row.seconds for row in rows) / measured,
-                    find_roofline(rows, chip) / clock / measured,
-                )
-                errors["models" if subjects.is_model(given) else "layers"].append(ratios)
-                print(
-                    f"{name:28}{measured * 1e6:10.1f} us  estimate {ratios[0]:.2f}  roofline {ratios[1]:.2f}"
-                )
+        cases = [*list_cases(options, folder)]
+        # A case's rounds lie seconds apart, since a disturbance may last so long.
+        rounds = [[timing.one_round(call) for *_, call in cases] for _ in range(ROUNDS)]
+    for (kind, name, rows, _), times in zip(cases, zip(*rounds, strict=True), strict=True):
+        measured, roofline = timing.typical(times), find_roofline(rows, chip) / clock / options.threads
+        errors[kind].append(ratios := (sum(row.seconds for row in rows) / measured, roofline / measured))
+        print(f"{name:28}{measured * 1e6:10.1f} us  estimate {ratios[0]:.2f}  roofline {ratios[1]:.2f}")
     summarize(errors)
 
 
@@ -158,7 +186,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
     machine, simulators = commands.add_parser("machine"), commands.add_parser("simulators")
-    machine.add_argument("subjects", nargs="+")
+    machine.add_argument("subjects", nargs="*")
+    machine.add_argument("--drawn", type=int, default=0)
+    machine.add_argument("--seed", type=int, default=0)
+    machine.add_argument("--threads", type=int, default=1)
     machine.add_argument("--keep", type=Path)
     machine.add_argument("--dim", action="append", default=[])
     machine.set_defaults(check=check_machine)

@@ -47,7 +47,7 @@ def explain_distance(seen: np.ndarray, tokens: Tokens) -> str | None:
 
 
 def _find_gaps(seen: np.ndarray, row: np.ndarray, columns: Sequence[str]) -> tuple[int, np.ndarray]:
-    """The nearest row's place, and how far each column is from that, or from the range of all rows of its kind."""
+    """The nearest row's place, and how far each column is from that, or from the range of its kind."""
     is_flag = np.array([".is_" in column and column not in _MAY_DIFFER for column in columns], bool)
     gaps = np.abs(seen - row) * np.where(is_flag, 100 * _FAR, 1)
     nearest = int(gaps.max(axis=1, initial=0).argmin())

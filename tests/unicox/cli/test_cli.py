@@ -229,7 +229,7 @@ def test_estimate_takes_measured_times(unicox):
     line = "estimate layers.yaml --only dense --hw systolic16 --measured times.csv --json"
     Path("times.csv").write_text("workload,seconds\ndense,0.5e-6\n")
     assert unicox(line).json["rows"][0]["seconds"] == pytest.approx(0.5e-6, rel=0.01)
-    assert unicox(line.replace("--only dense", "--propose 2")).json["proposed"] == ["floats"]
+    assert unicox(line.replace("--only dense", "--propose 2")).json["proposed"] == ["[/bold]floats"]
     Path("times.csv").write_text("workload,seconds\ndense,soon\n")
     assert "must have the columns" in unicox(line).err
 
