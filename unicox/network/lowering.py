@@ -35,6 +35,7 @@ from unicox.network import (
 )
 from unicox.network.graph import Graph, Node, Opaque, Origin
 from unicox.network.grouping import Banded, Group, Rows
+from unicox.network.scaled import U8
 from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.operators import Operator
@@ -98,13 +99,14 @@ class Lowering:
         The weights may go into a block that is `shared` with other programs, at the given offsets.
         """
         lowered = self.finish()
-        weights = shared[0] if shared else arrays.allocate(lowered.program.packed.size)
+        weights = shared[0] if shared else arrays.zeros(Tensor("weights", U8, (lowered.program.packed.size,)))
         if shared:
             lowered = lowered._replace(
                 program=replace(lowered.program, shared=Allocation(shared[1], weights.size))
             )
         for name, view in arrays.split(weights, lowered.program.packed, lowered.program.tensors).items():
             view[...] = self.weights[name]
+            self.weights[name] = view  # so that the first copy is freed
         code = build.build_network(lowered, weights, self.chip)
         if host.can_run(self.chip):
             checking.check(code, self.groups, self.graph.arrays)
@@ -187,15 +189,20 @@ class Lowering:
         self._add_step(step.function, [tensor.name for tensor in step.sources], step.results)
         self.operators.append(Operator(step.origins[0].name, step.origins[0].kind, reason=step.reason))
 
-    def share_functions(self) -> None:
+    def share_functions(self, only_scalars: bool) -> None:
         """Lets kernels that differ only in their numbers share a function too.
 
-        Not so where a number may have to stand in an instruction's own bits.
+        Not so where a number may have to stand in an instruction's own bits. Those that write `only_scalars`,
+        such as each layer's scales, lose no speed by it, and would take most of the time to compile.
         """
         if any(map(_may_embed_numbers, self._instrs.values())):
             return
+        scalar = {
+            step.name for step in self.steps if all(self._tensors[name].size == 1 for name in step.writes)
+        }
         functions = {name: one.function for one, name in self._functions.items()}
         ours = {name: function for name, function in functions.items() if not opaque.is_marked(function)}
+        ours = {name: function for name, function in ours.items() if name in scalar or not only_scalars}
         for function, tables in sharing.merge(ours, {step.name: len(step.reads) for step in self.steps}):
             symbol = next(iter(tables))
             functions = {name: one for name, one in functions.items() if name not in tables} | {
@@ -336,8 +343,7 @@ def lower_plan(
             found.add_banded(group, tuned, reasons)
         else:
             found.add_opaque(group)
-    if frugal or _is_frugal(chip):
-        found.share_functions()
+    found.share_functions(only_scalars=not (frugal or _is_frugal(chip)))
     listed = {(row.name, row.kind) for row in found.operators}
     for at, row in enumerate(found.operators):  # a dequantization is in each of its readers, but listed once
         found.operators[at] = replace(row, fused=tuple(pair for pair in row.fused if pair not in listed))
