@@ -4,7 +4,7 @@ The meaning is that of its kernels in `onnxruntime/contrib_ops/cpu/bert`, and wh
 Heads are laid out as [batch, head, token, element] here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -12,7 +12,15 @@ import tvm
 from tvm.relax import op
 
 import hwdesc
-from unicox.network.readers.onnx.converter import Context, Converters, Value, constant, dtype_of, shape_of
+from unicox.network.readers.onnx.converter import (
+    Context,
+    Converters,
+    Value,
+    constant,
+    dtype_of,
+    entries,
+    shape_of,
+)
 from unicox.network.readers.onnx.fused import multiply_bytes
 from unicox.network.readers.onnx.signatures import (
     CONTRIBUTED,
@@ -225,21 +233,24 @@ def _project_bytes_and_attend(
     return _attend_to_self(ctx, joined, mask_index, past, None, num_heads, (), **settings)
 
 
-def _turn(ctx: Context, x: Value, positions: Value, tables: Sequence[Value], interleaved: int) -> Value:
+def _turn(
+    ctx: Context, tensors: Sequence[Value], positions: Value, tables: Sequence[Value], interleaved: int
+) -> Iterator[Value]:
     """Rotate the first pairs of each head by the angles of its token's position, one in each column."""
-    *outer, width = shape_of(x)
     half = require_rank("cos_cache", tables[0], 2)[1]
     require_shape("sin_cache", tables[1], shape_of(tables[0]))
-    if 2 * half > width:
-        raise hwdesc.Error(f"its `cos_cache` has {half} angles, too many for heads of {width} entries")
-    turned, kept = _split(ctx, ctx.widen(x), [2 * half, width - 2 * half])
     side, signs = (4, [-1, 1]) if interleaved else (3, [[-1], [1]])
-    cos, sin = (op.expand_dims(ctx.widen(op.take(table, positions, 0)), [1, side]) for table in tables)
-    pairs = _reshape(ctx, turned, [*outer, half, 2] if interleaved else [*outer, 2, half])
-    turned = _reshape(
-        ctx, pairs * cos + op.flip(pairs, side) * (sin * constant(signs, "float32")), [*outer, -1]
-    )
-    return ctx.cast(ctx.convert("Concat", {"axis": 3}, turned, kept), dtype_of(x))
+    cos, sin = (ctx.widen(op.expand_dims(op.take(table, positions, 0), [1, side])) for table in tables)
+    for x in tensors:
+        *outer, width = shape_of(x)
+        if 2 * half > width:
+            raise hwdesc.Error(f"its `cos_cache` has {half} angles, too many for heads of {width} entries")
+        turned, kept = _split(ctx, ctx.widen(x), [2 * half, width - 2 * half])
+        pairs = _reshape(ctx, turned, [*outer, half, 2] if interleaved else [*outer, 2, half])
+        turned = pairs * cos + op.flip(pairs, side) * (sin * constant(signs, "float32"))
+        yield ctx.cast(
+            ctx.convert("Concat", {"axis": 3}, _reshape(ctx, turned, [*outer, -1]), kept), dtype_of(x)
+        )
 
 
 def _rotate(
@@ -264,7 +275,7 @@ def _rotate(
     require_shape("position_ids", position_ids, [], [1], [batch, length])
     positions = ctx.cast(position_ids, "int64")
     positions = positions if len(shape_of(positions)) == 2 else positions + _count(1, length)
-    result = _turn(ctx, heads, positions, [cos_cache, sin_cache], interleaved)
+    [result] = _turn(ctx, [heads], positions, [cos_cache, sin_cache], interleaved)
     return [result if len(shape) == 4 else _join_heads(ctx, result)]
 
 
@@ -320,7 +331,10 @@ def _attend_in_groups(
     kv_cache_bit_width: int = 0,
     qk_norm_epsilon: float = 0,
 ) -> list[Value]:
-    """A first prompt is all there is, and starts at 0. Other tokens end at their sample's `seqlens_k`."""
+    """A first prompt is all there is, and starts at 0. Other tokens end at their sample's `seqlens_k`.
+
+    Where the total is known, as from the shape of a mask, only so many rows of the caches are read.
+    """
     refuse(k_scale=k_scale, v_scale=v_scale, q_norm_weight=q_norm_weight, k_norm_weight=k_norm_weight)
     refuse(query_seqlens=query_seqlens, qk_output=qk_output, sliding_window_cache=sliding_window_cache)
     refuse(k_quant_type=k_quant_type != "NONE", v_quant_type=v_quant_type != "NONE")
@@ -332,10 +346,17 @@ def _attend_in_groups(
     if (past_key is None) != (past_value is None):
         raise hwdesc.Error("it needs both `past_key` and `past_value`, or neither")
 
+    size = max(queries, 0 if past_key is None else require_rank("past_key", past_key, 4)[2])
+    is_known = isinstance(total_sequence_length, tvm.ir.GenericConst)
+    total = max(entries(total_sequence_length, "total")[0], queries) if is_known else size
+    reach = (
+        total if attention_bias is None else min(total, require_rank("attention_bias", attention_bias, 4)[3])
+    )
     zero, count = constant(0, "int64"), constant(queries, "int64")
     length = ctx.builder.emit(_reshape(ctx, ctx.cast(seqlens_k, "int64"), [batch, 1]) + constant(1, "int64"))
     is_first = op.equal(count if past_key is None else ctx.cast(total_sequence_length, "int64"), count)
-    start = ctx.builder.emit(op.where(op.logical_and(is_first, length > zero), zero, length - count))
+    start = op.where(length > constant(reach, "int64"), constant(-1, "int64"), length - count)  # an error
+    start = ctx.builder.emit(op.where(op.logical_and(is_first, length > zero), zero, start))
     places = ctx.builder.emit(start + _count(queries))
     if do_rotary:
         if cos_cache is None or sin_cache is None:
@@ -344,10 +365,9 @@ def _attend_in_groups(
         if position_ids is not None:
             given = ctx.cast(op.strided_slice(position_ids, [1], [0], [queries]), "int64")
             positions = op.where(is_first, op.strided_slice(given, [0, 1], [0, 0], [1, 1]) + places, given)
-        q, k = (_turn(ctx, one, positions, [cos_cache, sin_cache], rotary_interleaved) for one in (q, k))
-    is_known = isinstance(total_sequence_length, tvm.ir.GenericConst)
-    total = max(total_sequence_length.value.numpy().item() if is_known else 0, queries)
-    k, v = (_store(ctx, past, new, start, total) for past, new in ((past_key, k), (past_value, v)))
+        q, k = _turn(ctx, [q, k], ctx.builder.emit(positions), [cos_cache, sin_cache], rotary_interleaved)
+    caches = [_store(ctx, past, new, start, total) for past, new in ((past_key, k), (past_value, v))]
+    k, v = (ctx.builder.emit(op.strided_slice(cache, [2], [0], [reach])) for cache in caches)
 
     length = ctx.builder.emit(op.minimum(length, start + count))
     ends = op.minimum(places + constant(1, "int64"), length) if causal else length
@@ -355,12 +375,11 @@ def _attend_in_groups(
         constant(np.zeros(num_heads), "float32") if smooth_softmax == 1 and head_sink is None else head_sink
     )
     weights = _weigh_groups(ctx, q, k, ends, attention_bias, sinks, scale, softcap, local_window_size)
-    is_written = _count(shape_of(v)[2], 1) < _reshape(ctx, length, [batch, 1, 1, 1, 1])
-    values = op.where(
-        is_written, op.expand_dims(ctx.widen(v), 2), constant(0, "float32")
-    )  # others may be NaN
+    # The other rows may hold anything, and a weight of 0 doesn't undo a NaN.
+    is_written = _count(reach, 1) < _reshape(ctx, length, [batch, 1, 1, 1, 1])
+    values = op.where(is_written, op.expand_dims(ctx.widen(v), 2), constant(0, "float32"))
     result = _reshape(ctx, op.matmul(weights, values), shape_of(q))
-    return [ctx.cast(_join_heads(ctx, result), dtype_of(query)), k, v]
+    return [ctx.cast(_join_heads(ctx, result), dtype_of(query)), *caches]
 
 
 def _split_groups(
@@ -398,17 +417,15 @@ def _weigh_groups(
     if window > 0:
         is_seen = op.logical_and(is_seen, _count(keys) >= ends - constant(window, "int64"))
     is_seen, outer = ctx.builder.emit(is_seen), [batch, groups, heads // groups, queries]
-    scores = _score(
-        ctx, *map(ctx.builder.emit, (_reshape(ctx, q, [*outer, width]), op.expand_dims(k, 2))), scale
-    )
+    scores = _score(ctx, _reshape(ctx, q, [*outer, width]), ctx.builder.emit(op.expand_dims(k, 2)), scale)
     if cap > 0:
         scores = op.tanh(scores / constant(cap, "float32")) * constant(cap, "float32")
     if bias is not None:
-        samples, own, _, known = require_rank("attention_bias", bias, 4)
+        samples, own, _, known = shape_of(bias)
         require_shape(
             "attention_bias", bias, *([b, n, queries, known] for b in (batch, 1) for n in (heads, 1))
         )
-        bias = op.take(ctx.widen(bias), constant(np.arange(keys).clip(max=known - 1), "int64"), 3)
+        bias = op.strided_slice(ctx.widen(bias), [3], [0], [keys])
         scores = scores + _reshape(ctx, bias, [samples, min(own, groups), -1, queries, keys])
     scores = op.where(is_seen, scores, constant(-np.inf, "float32"))
     if sinks is None:
