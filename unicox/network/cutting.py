@@ -17,15 +17,14 @@ from unicox.network.graph import Graph, Node, Port
 from unicox.network.grouping import Banded, Rows
 from unicox.network.requantizing import Mode
 from unicox.network.served import Served
-from unicox.schedule.figures import Figures
+from unicox.schedule.bands import allow_scratch
+from unicox.schedule.figures import Figures, is_small
 
 _SHARE_OF_A_CACHE = 1 / 8  # for one band of scores, beside its weights, the keys and the values
 _USUAL_HEIGHTS = 4, 6  # the rows of a block of vectors
-_FEWEST_ROWS = 24  # that share a pass over the keys
+_FEWEST_BLOCKS = 4  # that share a pass over the keys
 _ROWS_TO_START_A_BAND = 1
-_LEAST_TERMS_A_ROW = (
-    12  # at which adding up lanes for each row of a head costs less than transposing its keys
-)
+_LEAST_TERMS_A_ROW = 12  # for each row of a head, at which adding up lanes costs less than transposing keys
 
 
 def fuse_attention(
@@ -52,13 +51,10 @@ def fuse_attention(
 
 
 def _choose_lengths(chain: Chain, chip: Chip, threads: int, frugal: bool) -> dict[str, int]:
-    """One head, and the rows with which the busiest thread computes least, among those that fit a cache."""
+    """One head, and the rows with which the busiest thread computes least, of those that there is room for."""
     tiles = (instr.written.shape for instr in chip.instrs.values() if instr.does.reduction)
-    heights = {shape[0] for shape in tiles if len(shape) > 1} or _USUAL_HEIGHTS
-    private = [level.size for level in Figures.from_chip(chip).levels[:-1] if level.per_core]
-    row = max(node.tensor.bytes for node in chain.nodes if node.product) // prod(chain.rows.values())
-    fitting = int(max(private, default=0) * _SHARE_OF_A_CACHE // row)
-    most = max(heights) if frugal else max(fitting, _FEWEST_ROWS, *heights)
+    heights = {shape[0] for shape in tiles if len(shape) > 1} or set(_USUAL_HEIGHTS)
+    most = _count_most_rows(chain, chip, max(heights), frugal)
     options, lengths = [], dict.fromkeys(chain.rows, 1)
     for axis in (axis for axis in reversed([*chain.rows]) if axis not in chain.heads):
         longest = min(chain.rows[axis], most // prod(lengths.values()))
@@ -73,6 +69,18 @@ def _choose_lengths(chain: Chain, chip: Chip, threads: int, frugal: bool) -> dic
         return ceil_div(bands, threads) * (padded + _ROWS_TO_START_A_BAND)
 
     return min([*reversed(options), lengths], key=count_rows)
+
+
+def _count_most_rows(chain: Chain, chip: Chip, height: int, frugal: bool) -> int:
+    """As many as fit a share of a private cache or, if `frugal`, add little to the arena."""
+    row = max(node.tensor.bytes for node in chain.nodes if node.product) // prod(chain.rows.values())
+    if frugal:
+        room = allow_scratch(sum(tensor.bytes for tensor in grouping.find_sources(chain.nodes)))
+        is_unit = any(instr.placed for instr in chip.instrs.values()) and not is_small(chip)
+        return max(room // row, height * (_FEWEST_BLOCKS if is_unit else 1))
+    private = [level.size for level in Figures.from_chip(chip).levels[:-1] if level.per_core]
+    fitting = int(max(private, default=0) * _SHARE_OF_A_CACHE // row)
+    return max(fitting, _FEWEST_BLOCKS * max(height, *_USUAL_HEIGHTS))
 
 
 def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph, chip: Chip) -> tuple[Cut, list[Node]]:

@@ -1,11 +1,13 @@
 """Attention is one step that holds a band of scores, and gives what the unfused graph gives."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from attention_models import Form, check, list_fused, write
 from c_programs import run_exported
+from installed import needs
 from onnx_models import Builder, assert_same, kinds
 
 import hwdesc
@@ -45,6 +47,15 @@ def test_its_c_stays_inside_its_tensors():
     network = unicox.compile(model, trials=0, threads=2, frugal=True)
     assert list_fused(network)
     assert_same(*run_exported(network, feeds), network(**feeds), atol=1e-5)
+
+
+@needs("arm-none-eabi-gcc", "qemu-system-arm")
+def test_on_a_microcontroller_with_scales_that_are_powers_of_two():
+    """`compile` checks it under QEMU. LLVM would get the fixed-point conversions of these scales wrong."""
+    form = Form(dtype="int8", queries=64, keys=64, width=32, value_width=32, layout="tokens first")
+    network = unicox.compile(write(form)[0], "cortex_m55", trials=0)
+    assert [row.format_instrs() for row in list_fused(network)] == ["vmladava_s8"]
+    assert not re.search(r"vcvt\S*\s+q\d, q\d, ", network._code.assembly)
 
 
 def test_no_matrix_of_scores_is_held_and_estimate_knows_that(tmp_path):

@@ -301,7 +301,7 @@ def compile_functions(
         transform.UnrollLoop(),
         transform.ConvertSSA(),
         small_cores.fence_views,
-        *([small_cores.keep_loops] if is_small else []),
+        *([small_cores.keep_loops, small_cores.fence_conversions] if is_small else []),
         *([transform.MakePackedAPI()] if packed else []),
         transform.LowerTVMBuiltin(),
         transform.LowerIntrin(),

@@ -63,6 +63,25 @@ def keep_loops(function: Any, _module: Any, _context: Any) -> Any:
     return _define(function, tvm_ffi.structural_map(function.body, rules))
 
 
+@tirx.transform.prim_func_pass(opt_level=0)
+def fence_conversions(function: Any, _module: Any, _context: Any) -> Any:
+    """Keeps a vector's conversion between integers and floats apart from a product with a power of two.
+
+    For Helium, LLVM 22 makes one fixed-point `vcvt` of the two. Where other code has that count of bits in a
+    register, it writes the register's number in the count's place.
+    """
+
+    def fence(cast: Expr) -> Expr:
+        is_from, is_to = (str(one.ty.dtype).startswith("float") for one in (cast.value, cast))
+        if nodes.lanes_of(cast) == 1 or is_from == is_to:
+            return cast
+        real = cast if is_to else cast.value
+        apart = tirx.call_llvm_pure_intrin(real.ty, "llvm.arithmetic.fence", real)
+        return apart if is_to else tirx.Cast(cast.ty, apart)
+
+    return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Cast, fence)))
+
+
 def _define(function: Any, body: Stmt) -> Any:
     return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_DEFINITIONS), body))
 
