@@ -32,7 +32,9 @@ class _Rank(NamedTuple):
     calls: int
 
 
-def size_matches(matches: list[Match], instr: Instr, finder: endings.Finder) -> list[Found | Refusal]:
+def size_matches(
+    matches: list[Match], instr: Instr, finder: endings.Finder, with_slow: bool
+) -> list[Found | Refusal]:
     """The best instance for each of the matches with the fewest calls, which are given for the largest."""
     lanes = _find_lanes(instr, matches[0].source)
     results: list[Found | Refusal] = []
@@ -40,7 +42,7 @@ def size_matches(matches: list[Match], instr: Instr, finder: endings.Finder) -> 
     for sizing in sorted(
         (_Sizing(match, instr, lanes, finder) for match in matches), key=lambda one: one.rank
     ):
-        if calls and sizing.rank.calls > _MOST_SLOWDOWN * min(calls):
+        if calls and not with_slow and sizing.rank.calls > _MOST_SLOWDOWN * min(calls):
             continue
         if result := sizing.find_best():
             results.append(result)

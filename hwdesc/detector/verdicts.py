@@ -35,10 +35,13 @@ class Verdict:
     hint: str | None = None
 
 
-def detect(workload: Workload | Any, chip: Chip | str) -> list[Verdict]:
-    """One verdict for each instruction of a chip, on a workload or a TVM `PrimFunc`."""
+def detect(workload: Workload | Any, chip: Chip | str, *, with_slow: bool = False) -> list[Verdict]:
+    """One verdict for each instruction of a chip, on a workload or a TVM `PrimFunc`.
+
+    An instruction with `any` sizes keeps only the matches that take few calls, unless `with_slow`.
+    """
     workload, chip = as_workload(workload), load(chip)
-    verdicts = [judge(workload, instr, chip) for instr in chip.instrs.values()]
+    verdicts = [judge(workload, instr, chip, with_slow) for instr in chip.instrs.values()]
     verdicts = [_add_served(verdict, verdicts) for verdict in verdicts]
     for instr in chip.lacking.values():
         missing = ", ".join(f"`{feature}`" for feature in instr.needs if feature not in chip.features)
@@ -58,13 +61,13 @@ def _add_served(verdict: Verdict, verdicts: list[Verdict]) -> Verdict:
     return replace(verdict, reason=reason, serves=users)
 
 
-def judge(workload: Workload, instr: Instr, chip: Chip) -> Verdict:
+def judge(workload: Workload, instr: Instr, chip: Chip, with_slow: bool = False) -> Verdict:
     """The verdict on an instruction that the chip has."""
     if instr.threads and instr.emit and not targets.is_gpu(chip.target):
         reason = f"`{instr.name}` needs {instr.threads} GPU threads, and chip `{chip.name}` is not a GPU"
         return Verdict(instr.name, False, code="target", reason=reason)
     variants = [instr] if targets.is_gpu(chip.target) else sizing.list_variants(instr, workload)
-    results = [_find_matches(workload, variant, chip) for variant in variants]
+    results = [_find_matches(workload, variant, chip, with_slow) for variant in variants]
     found = [match for one in results if not isinstance(one, Refusal) for match in one] or results[0]
     found = found if isinstance(found, Refusal) else _keep_encodable(found)
     if isinstance(found, Refusal):
@@ -75,9 +78,9 @@ def judge(workload: Workload, instr: Instr, chip: Chip) -> Verdict:
     return Verdict(instr.name, True, best, most, matches=tuple(found))
 
 
-def _find_matches(workload: Workload, instr: Instr, chip: Chip) -> list[Match] | Refusal:
+def _find_matches(workload: Workload, instr: Instr, chip: Chip, with_slow: bool) -> list[Match] | Refusal:
     """Those of the instruction's own statement, unless a chain that starts with it can cover more."""
-    find = partial(_match_core, instr=instr, chip=chip, source=None)
+    find = partial(_match_core, instr=instr, chip=chip, source=None, with_slow=with_slow)
     if not targets.is_gpu(chip.target) and (scaled := scales.match_merged(workload, instr, find)):
         return scaled
     found = find(workload)
@@ -103,7 +106,9 @@ def _match_chain(workload: Workload, instr: Instr, chip: Chip) -> list[Match] | 
     return next(iter([*unfinished, *unstarted]), None)
 
 
-def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None) -> list[Match] | Refusal:
+def _match_core(
+    workload: Workload, instr: Instr, chip: Chip, source: str | None, with_slow: bool = False
+) -> list[Match] | Refusal:
     if isinstance(split := cores.split_core(instr, source), Refusal):
         return split
     core, finish = split
@@ -145,7 +150,7 @@ def _match_core(workload: Workload, instr: Instr, chip: Chip, source: str | None
     if not targets.is_gpu(chip.target):
         finder = endings.Finder(chip)
         if instr.sizes:
-            sized = sizing.size_matches(matches, instr, finder)
+            sized = sizing.size_matches(matches, instr, finder, with_slow)
             return endings.select_best(sized) if sized else access.refuse_windows(core)
         found = endings.select_best([finder.place(match, instr) for match in matches])
         return matches if is_plain and not _has_ending(found) else found

@@ -6,7 +6,8 @@ A layer takes the packing that costs its sizes least, each in proportion to the 
 
 import hashlib
 import logging
-from collections.abc import Hashable, Iterable, Iterator, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
 from typing import Any
@@ -24,8 +25,10 @@ from unicox.network.requantizing import Mode
 from unicox.network.served import Served
 from unicox.runtime import arrays
 from unicox.runtime.program import LINE
-from unicox.schedule.packings import Bound, name_packing
+from unicox.schedule.packings import Bound, list_packings, name_packing
 from unicox.schedule.space import Space
+
+_MOST_JUDGED = 8  # packings, if no size's favourite suits all
 
 _log = logging.getLogger("unicox")
 
@@ -116,16 +119,12 @@ def _agree_on_packings(plans: Sequence[Plan], chip: Chip, threads: int, model: A
 
 
 def _choose_packing(spaces: Sequence[Space], model: Any) -> str:
-    """One that some size likes best, or failing that, any that is on a shortlist."""
+    """One that some size likes best, or failing that, one that most sizes can take."""
     rankers = [models.for_space(model, space) for space in spaces]
-    costs: list[dict[str, float]] = [{} for _ in spaces]
-
-    def list_favourites(is_quick: bool) -> Iterator[str]:
-        for space, ranker, own in zip(spaces, rankers, costs, strict=True):
-            entries = shortlist(space, ranker, is_quick and models.is_ours(ranker))
-            for entry in entries:
-                own.setdefault(name_packing(entry.candidate), entry.cost)
-            yield from (name_packing(entry.candidate) for entry in entries[: 1 if is_quick else None])
+    firsts = [
+        shortlist(space, one, models.is_ours(one))[0] for space, one in zip(spaces, rankers, strict=True)
+    ]
+    costs = [{name_packing(first.candidate): first.cost} for first in firsts]
 
     def judge(packing: str) -> tuple[int, float]:
         """How many sizes can't take it, and what it costs the others."""
@@ -138,10 +137,14 @@ def _choose_packing(spaces: Sequence[Space], model: Any) -> str:
         ratios = [own[packing] / min(own.values()) for own in costs if own[packing] < inf]
         return len(spaces) - len(ratios), sum(ratios)
 
-    for is_quick in True, False:
-        if not judge(best := min(dict.fromkeys(list_favourites(is_quick)), key=judge))[0]:
-            return best
-    _log.warning(f"no packing of `{spaces[0].workload.name}` suits all sizes, so its weights are held twice")
+    best = min(dict.fromkeys(name for own in costs for name in own), key=judge)
+    if judge(best)[0]:
+        counts = Counter(name for space in spaces for name in list_packings(space))
+        best = min((name for name, _ in counts.most_common(_MOST_JUDGED)), key=judge)
+    if judge(best)[0]:
+        _log.warning(
+            f"no packing of `{spaces[0].workload.name}` suits all sizes, so some have their own copy"
+        )
     return best
 
 

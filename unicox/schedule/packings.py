@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,15 @@ _UNPACKED = "unpacked"
 def name_packing(candidate: Candidate) -> str:
     """Kernels with the same name make the same bytes of the same weights, whatever their other extents."""
     return _name_tiling(candidate.tiling) if isinstance(candidate, Schedule) else _UNPACKED
+
+
+def list_packings(space: Space) -> list[str]:
+    """All that a space can be bound to."""
+    free = replace(space, with_slow=True)
+    tilings = (
+        one for match in free.matches for block in free.blocks(match) for one in free.tilings(match, block)
+    )
+    return [*dict.fromkeys([*map(_name_tiling, tilings), *map(name_packing, free.loops)])]
 
 
 def _name_tiling(tiling: Tiling) -> str:
@@ -90,7 +99,7 @@ class Bound(Space):
     @cached_property
     def _free(self) -> Space:
         given = self.workload, self.chip, self.threads, self.instr, self.barred, self.scratch
-        return self.kind(*given, self._blocks)
+        return self.kind(*given, self._blocks, with_slow=True)  # one may be all that the sizes have in common
 
     @cached_property
     def _fitting(self) -> dict[str, list[Block]]:

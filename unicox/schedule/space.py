@@ -51,6 +51,7 @@ class BaseSpace(ABC):
     instr: str | None = None
     barred: frozenset[str] = frozenset()
     scratch: float | None = None
+    with_slow: bool = field(default=False, kw_only=True)  # as for `detect`
 
     @cached_property
     def figures(self) -> Figures:
@@ -68,7 +69,8 @@ class BaseSpace(ABC):
 
     @cached_property
     def matches(self) -> tuple[Match, ...]:
-        verdicts = {verdict.instr: verdict for verdict in hwdesc.detect(self.matched, self.chip)}
+        judged = hwdesc.detect(self.matched, self.chip, with_slow=self.with_slow)
+        verdicts = {verdict.instr: verdict for verdict in judged}
         if self.instr is not None:
             return self._match_named(self.instr, verdicts)
         found = tuple(m for name, v in verdicts.items() if name not in self.barred for m in v.matches)

@@ -72,6 +72,14 @@ def test_the_sizes_agree_on_one_packed_copy(layer, chip, caplog):
         assert_same(network(x0=x), ReferenceEvaluator(model).run(None, {"x0": x})[0])
 
 
+def test_a_unit_takes_the_weights_in_the_same_operand_for_one_row_and_for_many():
+    net = Builder()
+    sums = net.MatMulInteger(net.input(net.drawn(i8, 1, 32)), net.drawn(i8, 32, 64))
+    model = net.model(sums, shapes={"x0": ["length", 32]})
+    network = unicox.compile(model, "gemmini", dims={"length": [1, 64]}, trials=0, strict=True)
+    assert count_weights(network) < 1.5 * 32 * 64
+
+
 def test_a_convolution_is_transformed_at_all_sizes_or_at_none():
     net = Builder()
     sums = net.ConvInteger(net.input(net.drawn(u8, 1, 64, 4, 4)), net.drawn(i8, 64, 64, 3, 3), pads=[1] * 4)
