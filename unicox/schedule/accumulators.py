@@ -37,8 +37,9 @@ def rank_blocks(match: Match, varying: Mapping[Dimension, tuple[bool, ...]], fig
         spilled = max(0, figures.live(instr, calls, list(zip(tiles, sizes, strict=True))) - figures.registers)
         if spilled <= 1 or not counts:
             cycles = max(calls / issue.rate, issue.latency, sum(tiles) / 2) + sum(tiles) / 8 + spilled
-            if split:  # the more weights a step has, the likelier it is to be split
-                cycles *= estimate_surplus(match, tiles[instr.inputs.index(instr.operand(split.operand))])
+            if split:  # the more weights a step has, the likelier it is to be split, and the longer its list
+                weights = tiles[instr.inputs.index(instr.operand(split.operand))]
+                cycles = (cycles + weights / 8) * estimate_surplus(match, weights)
             found.append((cycles / covered, counts))
     found.sort(key=lambda entry: entry[0])
     single = dict.fromkeys(varying, 1)
