@@ -39,6 +39,7 @@ from unicox.schedule.figures import Figures
 _COLUMNS = 3  # tiles in a panel; with 4 and 8 rows, they fill 16 and 32 registers
 _MOST_ROWS = 8  # tiles in a block of accumulators
 _MOST_STEPS = 32  # in a pass, whose unpacked tiles stay in the first cache
+_MOST_TOTALS = 16 << 10  # bytes, which lie on the stack
 _LARGEST_TILE = 256  # elements, which are unpacked as one vector
 _LEAST_CALLS_PER_THREAD = 512
 _TO_SCALE, _TO_UNPACK = 4, 0.75  # calls that take as long as doing so to a tile, roughly as on a Zen 4
@@ -171,8 +172,8 @@ class Panels:
 
     @property
     def span(self) -> int:
-        """How many blocks of rows share an unpacked pass. Their totals take half of the first cache."""
-        room = 0 if self.figures.small else self.figures.levels[0].size // 2
+        """How many blocks of rows share an unpacked pass. Their totals take at most half of the first cache."""
+        room = 0 if self.figures.small else min(self.figures.levels[0].size / 2, _MOST_TOTALS)
         most = int(room // (self.rows * self.columns * self.instr.written.size * _F32.bytes))
         return balance_size(self.row_blocks, max(most, 1))
 

@@ -179,9 +179,9 @@ def test_any_described_instruction_serves(tmp_path, operands, does):
     assert products(compare(net, *results, chip=chip))[0].instr == "made_up"
 
 
-def test_without_an_instruction_the_weights_stay_narrow_and_the_table_says_why(tmp_path):
-    net, chip = Builder(), chip_of("instr add(c: f32[4], a: f32[4])\n    does c[n] += a[n]", tmp_path)
-    network = compare(net, multiply(net, (2,), 128, 96), chip=chip)
+def test_without_an_instruction_the_weights_stay_narrow_and_the_table_says_why():
+    net = Builder()
+    network = compare(net, multiply(net, (2,), 128, 96, accuracy_level=4), chip="gemmini")
     assert network.coverage == 0 and "narrow weights" in products(network)[0].reason
     assert count_bytes(network) == 96 * (64 + 16)
 
