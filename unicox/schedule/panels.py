@@ -172,7 +172,7 @@ class Panels:
 
     @property
     def span(self) -> int:
-        """How many blocks of rows share an unpacked pass. Their totals take at most half of the first cache."""
+        """How many blocks of rows share an unpacked pass. Their totals stay in the first cache."""
         room = 0 if self.figures.small else min(self.figures.levels[0].size / 2, _MOST_TOTALS)
         most = int(room // (self.rows * self.columns * self.instr.written.size * _F32.bytes))
         return balance_size(self.row_blocks, max(most, 1))
