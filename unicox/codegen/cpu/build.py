@@ -29,6 +29,7 @@ from unicox.codegen.cpu import (
     temporaries,
     vector_length,
 )
+from unicox.codegen.cpu.crowding import keep_crowded_loops
 from unicox.codegen.cpu.nans import keep_nans
 from unicox.codegen.cpu.program import join, rewrite
 from unicox.runtime import threads
@@ -301,7 +302,7 @@ def compile_functions(
         transform.UnrollLoop(),
         transform.ConvertSSA(),
         small_cores.fence_views,
-        *([small_cores.keep_loops, small_cores.fence_conversions] if is_small else []),
+        *([small_cores.keep_loops, small_cores.fence_conversions] if is_small else [keep_crowded_loops]),
         *([transform.MakePackedAPI()] if packed else []),
         transform.LowerTVMBuiltin(),
         transform.LowerIntrin(),

@@ -46,7 +46,7 @@ def fence_views(function: Any, _module: Any, _context: Any) -> Any:
     def fence(store: Stmt) -> Stmt:
         return nodes.sequence([_call(_FENCE), store, _call(_FENCE)]) if store.buffer in viewed else store
 
-    return _define(function, tvm_ffi.structural_map(function.body, (tirx.BufferStore, fence)))
+    return function.with_body(_define(tvm_ffi.structural_map(function.body, (tirx.BufferStore, fence))))
 
 
 @tirx.transform.prim_func_pass(opt_level=0)
@@ -60,7 +60,7 @@ def keep_loops(function: Any, _module: Any, _context: Any) -> Any:
         (tirx.DeclBuffer, _renew_view),
         (tirx.For, _keep_loop),
     ]
-    return _define(function, tvm_ffi.structural_map(function.body, rules))
+    return function.with_body(_define(tvm_ffi.structural_map(function.body, rules)))
 
 
 @tirx.transform.prim_func_pass(opt_level=0)
@@ -82,8 +82,13 @@ def fence_conversions(function: Any, _module: Any, _context: Any) -> Any:
     return function.with_body(tvm_ffi.structural_map(function.body, (tirx.Cast, fence)))
 
 
-def _define(function: Any, body: Stmt) -> Any:
-    return function.with_body(tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_DEFINITIONS), body))
+def keep_once(body: Stmt) -> Stmt:
+    """A loop's body that LLVM won't duplicate."""
+    return _define(nodes.sequence([_call(_KEEP), body]))
+
+
+def _define(body: Stmt) -> Stmt:
+    return tirx.AttrStmt(0, "pragma_import_llvm", tvm.ir.StringImm(_DEFINITIONS), body)
 
 
 def _call(name: str) -> Stmt:
