@@ -51,7 +51,7 @@ def fuse_attention(
 
 
 def _choose_lengths(chain: Chain, chip: Chip, threads: int, frugal: bool) -> dict[str, int]:
-    """One head, and the rows with which the busiest thread computes least, of those that there is room for."""
+    """One head, and the rows with which the busiest thread computes least, of those that have room."""
     tiles = (instr.written.shape for instr in chip.instrs.values() if instr.does.reduction)
     heights = {shape[0] for shape in tiles if len(shape) > 1} or set(_USUAL_HEIGHTS)
     most = _count_most_rows(chain, chip, max(heights), frugal)

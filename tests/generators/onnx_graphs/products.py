@@ -77,10 +77,10 @@ def attention(d):
         d.between(1, 2),
         d.between(1, 2),
         d.pick(1, 1, 2),
-        d.between(1, 5),
-        d.between(1, 5),
+        d.pick(1, 2, 3, 4, 5, 37),
+        d.pick(1, 2, 3, 4, 5, 50),
     )
-    width, value_width, past = d.pick(2, 4, 8), d.pick(3, 4, 8), d.pick(None, None, 0, 3)
+    width, value_width, past = d.pick(2, 4, 8, 32), d.pick(3, 4, 8), d.pick(None, None, 0, 3)
 
     def draw(heads, length, width, is_flat):
         shape = (batch, length, heads * width) if is_flat else (batch, heads, length, width)

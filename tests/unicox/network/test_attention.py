@@ -16,6 +16,7 @@ from unicox.codegen.cpu import banding
 from unicox.network import compiling, lowering
 from unicox.network.grouping import Banded
 from unicox.network.served import Served
+from unicox.schedule.space import Space
 
 SDPA = Form(layout="tokens first", scale="both", mask="boolean", softmax="guarded", ending="joined")
 
@@ -29,7 +30,16 @@ def plan(form, chip="haswell", **options):
     [
         replace(SDPA, share=3, spoilt=True),
         Form(batch=2, heads=3, layout="merged", mask="positions", softmax="flattened", ending="residual"),
-        Form(share=2, queries=1, keys=67, sharing="broadcast", cache="fixed", mask="bias", spoilt=True),
+        Form(
+            share=2,
+            queries=1,
+            keys=67,
+            width=32,
+            sharing="broadcast",
+            cache="fixed",
+            mask="bias",
+            spoilt=True,
+        ),
         Form(dtype="uint8", mask="padding", cache="joined"),
     ],
     ids=["SDPA", "merged heads", "one token", "quantized"],
@@ -78,6 +88,12 @@ def test_shared_heads_are_read_in_place_and_packed_once_a_head():
     for kernel in scores, mixing:
         [shared] = (kernel.names[tensor.name] for tensor in kernel.workload.inputs if tensor.const)
         assert shared in group.cut.views
+
+
+def test_the_keys_of_one_token_are_not_transposed():
+    [group] = (one for one in plan(Form(share=3, queries=1, width=64)) if isinstance(one, Banded))
+    scores, _ = (kernel.workload for kernel in group.kernels if isinstance(kernel, Served))
+    assert all(map(Space(scores, hwdesc.load("haswell"), 1).contenders()[0].in_place, "ab"))
 
 
 def test_threads_share_a_single_head():

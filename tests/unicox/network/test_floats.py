@@ -12,7 +12,7 @@ from onnx_models import Builder, assert_same, kinds, products, small_encoder
 
 import hwdesc
 import unicox
-from unicox.codegen.cpu import build
+from unicox.codegen.cpu import build, rows
 from unicox.cost import shortlisting
 from unicox.cost.analytical import AnalyticalModel
 from unicox.network import budget, compiling, lowering
@@ -130,6 +130,26 @@ def test_a_softmax_is_one_kernel_of_vectors_and_threads():
     found.add_rows(group, {})
     assembly = build.compile_functions(found.finish().functions, chip).inspect_source("s")
     assert "zmm" in assembly and "ParallelLaunch" in assembly and "expf" not in assembly
+
+
+def test_a_gelu_and_its_range_take_one_pass_before_a_dynamic_quantization():
+    net = Builder()
+    h = net.MatMul(net.input(net.drawn(f32, 70, 8)), net.drawn(f32, 8, 131))
+    gelu = net.Mul(h, net.Add(net.Erf(h), f32(1)))
+    outputs = net.DynamicQuantizeLinear(gelu, outputs=3)
+    _, (found, *rest), (expected, *others) = net.compiled(*outputs, threads=2)
+    assert_same(found, expected, atol=1)
+    assert_all_close(rest, others, atol=1e-6)
+    (_, sweep, *_), _ = lowering.plan(compiling.read(net.model(*outputs), {}), hwdesc.load("haswell"))
+    [shared] = rows._list_passes(sweep.nodes, rows.Style(depth=sweep.depth))
+    assert [node.combiner for node in shared] == ["=", "minnum=", "max="]
+
+
+def test_a_gather_at_a_fixed_index_is_a_view():
+    net = Builder()
+    part = net.Gather(net.input(net.drawn(f32, 3, 5, 8)), i64(2))
+    [group], _ = lowering.plan(compiling.read(net.model(net.Relu(part)), {}), hwdesc.load("haswell"))
+    assert not any(load.values for node in group.nodes for load in node.loads)
 
 
 def test_a_division_of_exact_values_stays_exact_and_never_traps():
