@@ -111,9 +111,14 @@ class Row(NamedTuple):
     note: str
 
 
+def hush() -> None:
+    """The table tells which layers still wait."""
+    usual = "must wait", "nothing is measured"
+    logging.getLogger("unicox").addFilter(lambda record: not any(map(record.getMessage().count, usual)))
+
+
 def advance(layer: Layer, chip: str, path: Path, trials: int) -> Row:
     """Take in a layer's results, and write its next round."""
-    logging.getLogger("unicox").addFilter(lambda record: "failed" in record.getMessage())
     workload, folder = layer.workload(), Folder(path, hwdesc.load(chip))
     [digest] = folder.add(workload, [layer.peer()])
     try:
@@ -166,7 +171,7 @@ def main() -> int:
         folder, is_here = Gpu.from_folder(chip, options.folder).folder, Gpu.find(chip) is not None
         step = partial(advance, chip=options.hw, path=options.folder, trials=options.trials)
         with ProcessPoolExecutor(
-            min(len(layers), len(os.sched_getaffinity(0))), get_context("spawn")
+            min(len(layers), len(os.sched_getaffinity(0))), get_context("spawn"), hush
         ) as pool:
             rows = list(pool.map(step, layers))
             while is_here:

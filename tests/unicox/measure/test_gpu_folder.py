@@ -11,6 +11,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import cuda
 import cuda_emulation
 import pytest
 import yaml
@@ -208,6 +209,21 @@ def test_a_gpu_in_this_machine_is_measured_at_once(first_round, tmp_path, monkey
     assert kernel.measured == 1 and read_trials(tmp_path / "any") == [
         ("cuda-108-Pretended GPU", kernel.seconds, None)
     ]
+
+
+def test_the_benchmark_reports_our_time_without_its_peer(folder, capsys):
+    """The emulation has no cuDNN."""
+    layer = cuda.Layer("i8", 1, 3, 16, 8, 3)
+    (folder / "results.txt").unlink()
+    shutil.rmtree(next(folder.glob("test-*")))
+    assert cuda.advance(layer, "a100", folder, trials=1).ours is None
+    run(folder)
+    pretend(folder)
+    row = cuda.advance(layer, "a100", folder, trials=1)
+    assert (row.ours, row.peer) == (8e-6, None) and "the peer didn't compile" in row.note
+    assert (
+        cuda.report([row], Folder(folder, CHIP)) and "1 trials, of which 0 failed" in capsys.readouterr().out
+    )
 
 
 def test_only_a_folder_of_its_own_is_written(folder, tmp_path):

@@ -10,6 +10,7 @@ from math import prod
 from hwdesc.tir import Index, Stmt, nodes
 from unicox.codegen.cpu import addressing
 from unicox.codegen.gpu import launches
+from unicox.codegen.gpu.copies import Copies
 from unicox.codegen.gpu.feeds import Feed, Origin
 from unicox.codegen.gpu.groups import Group
 from unicox.codegen.gpu.launches import Launch, Thread, barrier, loop
@@ -63,6 +64,6 @@ def _write_body(schedule: Schedule, feeds: Sequence[Feed], results: Results, thr
         out = results.empty_band(thread, (split, batch, first, origins[1]))
         return nodes.sequence([barrier(), group.store_band(number), barrier(), out])
 
-    feeds = [feed.with_masks(thread, origin, body) for feed in feeds]
-    body += Pipeline(schedule, group, feeds, origin, held).run()
+    copies = [Copies.prepare(feed, thread, origin, body) for feed in feeds if feed.side not in held]
+    body += Pipeline(schedule, group, feeds, origin, held, copies).run()
     return nodes.sequence([*body, loop("band", schedule.bands, write_band, unrolled=True)])

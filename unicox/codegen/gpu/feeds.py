@@ -1,7 +1,7 @@
 """Moves a factor from main memory to its panel, perhaps by way of a packed copy.
 
-Borders, padding, widening and shifts are all applied on the way, so a panel is a plain matrix. Where no value
-changes, an asynchronous copy can take the place of the registers, and only borders and padding are stored.
+Borders, padding, widening and shifts are all applied on the way, so a panel is a plain matrix. Here it goes
+through registers, and `copies` has the other way.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,9 +16,9 @@ from tvm import tirx
 from hwdesc import tir
 from hwdesc.detector import Dimension, Match
 from hwdesc.model import DTYPES, Tensor, ceil_div
-from hwdesc.tir import Buffer, Expr, Index, Stmt, Tile, nodes
+from hwdesc.tir import Buffer, Expr, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing
-from unicox.codegen.gpu import emitting, launches, moves, products
+from unicox.codegen.gpu import launches, products
 from unicox.codegen.gpu.launches import THREADS, Launch, Thread
 from unicox.codegen.gpu.machine import WORD
 from unicox.codegen.gpu.panels import PERIOD
@@ -35,7 +35,7 @@ class Origin(NamedTuple):
     step: Index
 
 
-class _Turn(NamedTuple):
+class Turn(NamedTuple):
     """A thread's vector of a panel. It lies so many `skipped` lines after the thread's `first`."""
 
     number: Index
@@ -48,7 +48,7 @@ class _Turn(NamedTuple):
         return self.first + self.skipped
 
 
-class _Source(NamedTuple):
+class Source(NamedTuple):
     """A vector lies at `offset` if all `guards` hold. Else it is the number of the first that fails."""
 
     offset: Index
@@ -57,15 +57,11 @@ class _Source(NamedTuple):
 
 @dataclass(frozen=True)
 class Feed:
-    """The loads of one `side` of the product. The one dimension of `match` is the padded depth.
-
-    `masks` has a word for each turn of its copies, whose bits tell which taps of that row lie inside.
-    """
+    """The loads of one `side` of the product. The one dimension of `match` is the padded depth."""
 
     schedule: Schedule
     match: Match
     side: int
-    masks: Buffer | None = None
 
     @property
     def factor(self) -> Factor:
@@ -123,94 +119,32 @@ class Feed:
         source = thread.arrays[self.source.name]
         array = launches.view(source, self.piece, prelude) if self.lanes > 1 else None
 
-        def take(turn: _Turn) -> Stmt:
+        def take(turn: Turn) -> Stmt:
             steps: list[Stmt] = []
-            row, position = self._find_point(origin, step, turn, steps)
+            row, position = self.find_point(origin, step, turn, steps)
             if array is None:
                 value = self._element(source, origin.batch, row, position)
             else:
-                offset, guards = self._find_source(origin.batch, row, position)
-                value = self._guard(launches.load(array, offset), guards)
+                offset, guards = self.find_source(origin.batch, row, position)
+                value = self.guard(launches.load(array, offset), guards)
             return nodes.sequence([*steps, launches.store(held, turn.number, value)])
 
-        return nodes.sequence([*prelude, self._each_turn(thread, take)])
+        return nodes.sequence([*prelude, self.each_turn(thread, take)])
 
     def commit(self, thread: Thread, held: Buffer, stage: Index) -> Stmt:
         """Store what `fetch` loaded into the panel of one pipeline stage."""
         prelude: list[Stmt] = []
         target = launches.view(thread.shared, self.piece, prelude)
 
-        def put(turn: _Turn) -> Stmt:
+        def put(turn: Turn) -> Stmt:
             return launches.store(
-                target, sum(self._find_place(stage, turn)), self._apply_shift(held, turn.number)
+                target, sum(self.find_place(stage, turn)), self._apply_shift(held, turn.number)
             )
 
-        return nodes.sequence([*prelude, self._each_turn(thread, put)])
+        return nodes.sequence([*prelude, self.each_turn(thread, put)])
 
-    def with_masks(self, thread: Thread, origin: Origin, prelude: list[Stmt]) -> "Feed":
-        """Find the borders before the first step, so that a copy only tests a bit."""
-        factor, schedule, taps = self.factor, self.schedule, self.factor.taps
-        if not (taps and schedule.copies[self.side]) or schedule.packed[self.side]:
-            return self
-        masks = launches.allocate("masks", "uint32", schedule.turns(self.side), prelude)
-        extents = self.match.workload.operation.extents
-
-        def find(turn: _Turn) -> Stmt:
-            steps = [launches.store(masks, turn.number, tirx.const(0, "uint32"))]
-            row, _ = self._find_point(origin, 0, turn, steps)
-
-            def mark(tap: Index) -> Stmt:
-                point = _point((schedule.product.batch, origin.batch), (factor.rows, row), (taps, tap))
-                bit = _count(addressing.is_inside(factor.tensor, factor.access, point, extents))
-                bit = bit.astype("uint32") << launches.index(tap).astype("uint32")
-                return launches.store(masks, turn.number, launches.load(masks, turn.number) | bit)
-
-            return nodes.sequence([*steps, launches.loop("tap", taps.extent, mark, unrolled=True)])
-
-        prelude.append(self._each_turn(thread, find))
-        return replace(self, masks=masks)
-
-    def copy(
-        self, thread: Thread, origin: Origin, step: Index, stage: Index, part: Index, parts: int
-    ) -> Stmt:
-        """Start a part of a thread's asynchronous copies of one step. What lies outside is stored at once."""
-        prelude: list[Stmt] = []
-        instr = self.schedule.copies[self.side]
-        assert instr
-        array = launches.view(thread.arrays[self.source.name], self.piece, prelude)
-        shared = launches.view(thread.shared, self.piece, prelude)
-
-        def locate(turn: _Turn, steps: list[Stmt]) -> _Source:
-            return self._find_source(origin.batch, *self._find_point(origin, step, turn, steps), turn.number)
-
-        def start(turn: _Turn) -> Stmt:
-            """Where the turns lie at constant distances from one pointer, nvcc computes only that."""
-            steps: list[Stmt] = []
-            (offset, guards), source = locate(turn, steps), array
-            if self.schedule.has_even_rows(self.side):
-                source = launches.view_from(array, locate(turn._replace(skipped=0), steps).offset, steps)
-                offset = turn.skipped * (
-                    self._find_source(0, 1, 0).offset - self._find_source(0, 0, 0).offset
-                )
-            first, place = self._find_place(stage, turn)
-            target = launches.view_from(shared, first, steps)
-            tiles = {
-                instr.written.name: _Piece(target, place, (1,)),
-                instr.inputs[0].name: _Piece(source, offset, (1,)),
-            }
-            inside, copied = nodes.both(holds for holds, _ in guards), emitting.call(instr, tiles)
-            if guards and moves.can_fill_zeros(instr) and all(_is_zero(number) for _, number in guards):
-                return nodes.sequence([*steps, emitting.call(instr, tiles, inside=_count(inside))])
-
-            def fill() -> Stmt:
-                return launches.store(target, place, self._guard(self._splat(guards[-1][1]), guards[:-1]))
-
-            return nodes.sequence([*steps, nodes.branch(inside, lambda: copied, fill)])
-
-        return nodes.sequence([*prelude, self._each_turn(thread, start, part, parts)])
-
-    def _each_turn(
-        self, thread: Thread, body: Callable[[_Turn], Stmt], part: Index = 0, parts: int = 1
+    def each_turn(
+        self, thread: Thread, body: Callable[[Turn], Stmt], part: Index = 0, parts: int = 1
     ) -> Stmt:
         """Run `body` over a panel. Neighbouring threads take neighbouring vectors."""
         panel, threads = self.schedule.panels[self.side], self.schedule.threads
@@ -223,17 +157,17 @@ class Feed:
                 line, vector = addressing.split(
                     number * threads + thread.number, [each * parts * threads, across]
                 )
-                turn = _Turn(number, line, 0, vector)
+                turn = Turn(number, line, 0, vector)
             else:  # a thread keeps its column, so all its turns share their index arithmetic
                 line, vector = launches.split_threads(thread.number, [threads // across, across])
-                turn = _Turn(number, line, number * (threads // across), vector)
+                turn = Turn(number, line, number * (threads // across), vector)
             is_due = launches.below(number, turns, each * parts)
             is_inside = launches.below(turn.line, panel.rows, ceil_div(turns * threads, across))
             return launches.when(nodes.both([is_due, is_inside]), body(turn))
 
         return launches.loop("turn", each, run, unrolled=True)
 
-    def _find_place(self, stage: Index, turn: _Turn) -> tuple[Index, Index]:
+    def find_place(self, stage: Index, turn: Turn) -> tuple[Index, Index]:
         """Where a vector of the panel lies in shared memory, as a sum whose second term is a constant."""
         schedule, panel, lanes = self.schedule, self.schedule.panels[self.side], self.lanes
         slab, within = addressing.split(turn.vector, [panel.columns // panel.width, panel.width // lanes])
@@ -242,9 +176,7 @@ class Feed:
         at = slab * (panel.slab // lanes) + turn.first * (panel.pitch // lanes) + within
         return schedule.start(self.side, stage, lanes) + at, turn.skipped * (panel.pitch // lanes)
 
-    def _find_point(
-        self, origin: Origin, step: Index, turn: _Turn, prelude: list[Stmt]
-    ) -> tuple[Index, Index]:
+    def find_point(self, origin: Origin, step: Index, turn: Turn, prelude: list[Stmt]) -> tuple[Index, Index]:
         """The row and the depth's position, one of them in vectors. Rows past the end repeat the last."""
         schedule, first, rows = self.schedule, origin.rows[self.side], self.factor.rows.extent
         overhangs = rows % schedule.block[self.side] != 0
@@ -264,7 +196,7 @@ class Feed:
         inside = launches.below(position, depth.extent, self.schedule.depth)
         if self._fill is None and inside is not True:
             position = nodes.least(position, depth.extent - 1)
-        point = _point((product.batch, batch), (factor.rows, row), (depth, position))
+        point = make_point((product.batch, batch), (factor.rows, row), (depth, position))
         extents = self.match.workload.operation.extents
         value = addressing.read(array, factor.tensor, factor.access, point, extents)
         if factor.offset:
@@ -275,12 +207,12 @@ class Feed:
             return value
         return addressing.either(inside, value, tir.constant(self._fill, dtype))
 
-    def _find_source(self, batch: Index, row: Index, position: Index, turn: Index = 0) -> _Source:
+    def find_source(self, batch: Index, row: Index, position: Index) -> Source:
         """A vector as it lies in its array. `commit` applies its shift, once the load has arrived."""
         factor, product, lanes = self.factor, self.schedule.product, self.lanes
         if self.schedule.packed[self.side]:
             batches, count, length = self.source.shape
-            return _Source(((batches > 1) * count * batch + row) * (length // lanes) + position, [])
+            return Source(((batches > 1) * count * batch + row) * (length // lanes) + position, [])
         tensor, access, extents = factor.tensor, factor.access, self.match.workload.operation.extents
         along = factor.rows if factor.is_turned else product.depth
         outer = len(along.axes) - products.count_contiguous(tensor, access, along, extents)
@@ -288,33 +220,28 @@ class Feed:
         vectors = replace(along, axes=(*along.axes[:outer], (last, length // lanes)))
         rows, depth = (vectors, product.depth) if factor.is_turned else (factor.rows, vectors)
         steps = {axis: step // lanes for axis, step in tensor.steps(access).items()} | {last: 1}
-        point = _point((product.batch, batch), (rows, row), (depth, position))
+        point = make_point((product.batch, batch), (rows, row), (depth, position))
         guards: list[tuple[Expr | bool, float]] = []
         if self.schedule.depth != product.depth.extent:
             assert self._fill is not None
             guards.append((nodes.at_most(position, depth.extent - 1), self._fill - factor.offset))
         if tensor.overrun(access, extents):
             assert tensor.pad is not None
-            inside = addressing.is_inside(tensor, access, point, extents)
-            if self.masks is not None and factor.taps:
-                tap = addressing.split(position, [self.schedule.depth, depth.extent // factor.taps.extent])[0]
-                bit = launches.load(self.masks, turn) >> launches.index(tap).astype("uint32") & 1
-                inside = tirx.NE(bit, tirx.const(0, "uint32"))
-            guards.append((inside, tensor.pad))
-        return _Source(addressing.offset(point, steps) + first_offset(tensor, access) // lanes, guards)
+            guards.append((addressing.is_inside(tensor, access, point, extents), tensor.pad))
+        return Source(addressing.offset(point, steps) + first_offset(tensor, access) // lanes, guards)
 
-    def _guard(self, value: Expr, guards: Sequence[tuple[Expr | bool, float]]) -> Expr:
+    def guard(self, value: Expr, guards: Sequence[tuple[Expr | bool, float]]) -> Expr:
         for holds, number in reversed(guards):
-            value = addressing.either(holds, value, self._splat(number))
+            value = addressing.either(holds, value, self.splat(number))
         return value
 
     def _apply_shift(self, held: Buffer, turn: Index) -> Expr:
         """A shift by half of a type's range flips the top bit of each element."""
         value = launches.load(held, turn)
         is_raw = self.lanes > 1 and not self.schedule.packed[self.side]
-        return value ^ self._splat(self.factor.offset) if is_raw and self.factor.offset else value
+        return value ^ self.splat(self.factor.offset) if is_raw and self.factor.offset else value
 
-    def _splat(self, number: float) -> Expr:
+    def splat(self, number: float) -> Expr:
         """A fetch in which every element is this number."""
         dtype = self.factor.operand.dtype
         element = np.array(number if dtype.is_float else dtype.wrap(int(number)), dtype.numpy)
@@ -327,21 +254,5 @@ class Feed:
         return fill.value if fill else None
 
 
-class _Piece(Tile):
-    """One vector of a buffer of vectors, for a copy that takes only its address."""
-
-    def address(self, position: Sequence[Index]) -> Expr:
-        return tirx.address_of(launches.load(self.buffer, self.offset))
-
-
-def _is_zero(number: float) -> bool:
-    """Whether all its bits are."""
-    return number == 0 and not np.signbit(number)
-
-
-def _count(condition: Expr | bool) -> Expr:
-    return launches.index(int(condition)) if isinstance(condition, bool) else condition.astype("int32")
-
-
-def _point(*positions: tuple[Dimension, Index]) -> dict[Dimension, Index]:
+def make_point(*positions: tuple[Dimension, Index]) -> dict[Dimension, Index]:
     return {dimension: position for dimension, position in positions if dimension.axes}

@@ -13,6 +13,7 @@ from hwdesc.model import Instr
 from hwdesc.tir import Buffer, Index, Stmt, nodes
 from unicox.codegen.cpu import addressing
 from unicox.codegen.gpu import emitting, launches
+from unicox.codegen.gpu.copies import Copies
 from unicox.codegen.gpu.feeds import Feed, Origin
 from unicox.codegen.gpu.groups import Group
 from unicox.codegen.gpu.launches import barrier, loop
@@ -21,13 +22,14 @@ from unicox.codegen.gpu.schedule import Schedule
 
 @dataclass(frozen=True)
 class Pipeline:
-    """`held` has the registers of each side that isn't copied."""
+    """`held` has the registers of each side that has no `copies`."""
 
     schedule: Schedule
     group: Group
     feeds: Sequence[Feed]
     origin: Origin
     held: Mapping[int, Buffer]
+    copies: Sequence[Copies]
 
     def run(self) -> list[Stmt]:
         """The last steps have nothing left to copy. They have their own loop, so that none branches."""
@@ -89,11 +91,9 @@ class Pipeline:
 
     def _copy(self, step: Index | None, part: Index = 0, parts: int = 1) -> list[Stmt]:
         """Start one of so many parts of a step's copies."""
-        feeds = (feed for feed in self.feeds if feed.side not in self.held and step is not None)
-        return [
-            one.copy(self.group.thread, self.origin, step, self._find_stage(step), part, parts)
-            for one in feeds
-        ]
+        if step is None:
+            return []
+        return [copies.start(step, self._find_stage(step), part, parts) for copies in self.copies]
 
     def _batch(self, work: list[Stmt]) -> list[Stmt]:
         """A batch without copies still counts for `wait`, whose `pending` can then stay the same."""
