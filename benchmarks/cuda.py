@@ -133,7 +133,7 @@ def advance(layer: Layer, chip: str, path: Path, trials: int) -> Row:
         if peer.error
         else "the peer is inexact" * bool(peer.fault)
     )
-    return Row(layer, kernel.instr, kernel.seconds, peer and peer.seconds, note)
+    return Row(layer, kernel.instr, kernel.seconds, (peer and peer.seconds) or None, note)
 
 
 def report(rows: list[Row], folder: Folder) -> bool:

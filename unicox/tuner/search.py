@@ -56,8 +56,10 @@ class Search:
         history = self._read_history()
         history.trials = [trial for trial in history.trials if trial.error]
         with self.site.measurer(1) as measurer:
+            judged = None
             for entry in self._list_in_turn(history):
-                barred, tried = history.barred(), history.times()
+                if (known := (len(history.ranked), len(history.trials))) != judged:  # each look takes long
+                    judged, barred, tried = known, history.barred(), history.times()
                 if entry.instr in trusted and not tried:
                     return Winner(entry.candidate, Trial(entry.key, entry.instr), 0)
                 if entry.instr not in barred and entry.key not in tried:

@@ -20,6 +20,7 @@ from kernels import workload_of
 import hwdesc
 import unicox
 from unicox.learn.dataset import load_dataset
+from unicox.measure import worker
 from unicox.measure.gpu import exam, results, site
 from unicox.measure.gpu.folder import Folder, Source
 from unicox.tuner import gpu
@@ -42,6 +43,7 @@ def emulated_nvcc(tmp_path_factory):
         patch.setenv("ASAN_OPTIONS", "detect_leaks=0:detect_stack_use_after_return=0")
         patch.setattr(gpu, "compile_and_search", None)
         yield
+    worker._stop_idle()  # they have that PATH
 
 
 def tune(folder, trials=2, chip=CHIP):
