@@ -91,7 +91,8 @@ class _Finder:
             if is_mixed and not any(unread.values()):
                 rest = (other for other in self._list_after(node) if other.name not in self.taken)
                 for other in grouping.find_epilogue(node, rest, self.readers, with_tables=False)[1:]:
-                    members[other] = _weigh_rows(other, members) or {}
+                    pairs = zip(node.parallel, other.parallel, strict=True)
+                    members[other] = {own: weights[axis] for axis, own in pairs if axis in weights}
                 return members
             unread[node.name] = self.readers[node.name]
         return None
@@ -160,6 +161,7 @@ class _Finder:
 
         sources = (self.nodes.get(source.name) for source in node.sources)
         if found := next((source for source in sources if source and can_pull(source)), None):
+            self.taken.update([found.name] * (self.readers[found.name] == 1))
             return self._pull_sources(inlining.expand(node, {found.name: found}), inner)
         return node
 
