@@ -316,20 +316,23 @@ class _Search:
         self, pipeline: Pipeline, instr: Instr, own: Steps
     ) -> Iterator[tuple[Pipeline, dict[str, Side]]]:
         """Each state that an instruction's steps can lead to, with its operands."""
-        written = instr.written
-        declared = {FREE + name: instr.operand(name) for name in own.axes}
-        barred = {
-            FREE + name: self._find_barred(written, axes) & self._read for name, axes in own.axes.items()
-        }
-        key = pipeline, own.steps, *declared.values(), *barred.values()
+        operands = self._list_operands(instr, own)
+        key = pipeline, own.steps, *operands.declared.values(), *operands.barred.values()
         if (found := self._shared.followed.get(key)) is None:
-            operands = Operands(declared, barred, self._values)
             solved = ((left, operands.solve(wanted)) for left, wanted in pipeline.follow(own.steps, operands))
             found = self._shared.followed[key] = [
                 (left, values) for left, values in solved if values is not None
             ]
         for left, values in found:
             yield left, {name: _make_side(instr, name, values[FREE + name], own) for name in own.axes}
+
+    def _list_operands(self, instr: Instr, own: Steps) -> Operands:
+        written = instr.written
+        declared = {FREE + name: instr.operand(name) for name in own.axes}
+        barred = {
+            FREE + name: self._find_barred(written, axes) & self._read for name, axes in own.axes.items()
+        }
+        return Operands(declared, barred, self._values)
 
     @cached_property
     def _shared(self) -> _Shared:
@@ -461,8 +464,19 @@ class _Search:
                 f"{refusal.reason}; nor can other instructions finish the results: {wanted}",
                 hint,
             )
-        reason = f"`{name}` ends with `{self.instr.statements[-1]}`, but {wanted}"
-        return Refusal("expression", reason, "it would apply to a workload that ends in the same way")
+        step = None if ways else self._find_unwanted(pipeline)
+        does = f"always computes `{step}`" if step else f"ends with `{self.instr.statements[-1]}`"
+        hint = "it would apply to a workload that ends in the same way"
+        return Refusal("expression", f"`{name}` {does}, but {wanted}", hint)
+
+    def _find_unwanted(self, pipeline: Pipeline) -> str | None:
+        """The instruction's first step that the epilogue lacks, and that no operand can make harmless."""
+        steps, operands = self.finish.steps, self._list_operands(self.instr, self.finish)
+        for count, step in enumerate(steps, 1):
+            if not any(pipeline.follow(steps[:count], operands)):
+                value = Load(Tensor("...", pipelines.find_hole(step).tensor.dtype, ()), ())
+                return str(pipelines.join_steps([step], value)).replace(FREE, "")
+        return None
 
 
 def _make_side(instr: Instr, name: str, value: Expr, own: Steps) -> Side:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from hwdesc.detector.algebra import NEUTRAL
 from hwdesc.model import ranges, typed
 from hwdesc.model.chip import Operand
 from hwdesc.model.dtypes import Interval, holds
@@ -33,7 +34,7 @@ class Operands:
         """Whether an adder with this side can take a term of the workload's."""
         bare = [name for one in split_terms(side) if (name := self._name(_strip_negation(one)))]
         axes = typed.indices_in(term)
-        return any(axes.isdisjoint(self.barred[name]) for name in bare) if bare else not axes
+        return not axes or any(axes.isdisjoint(self.barred[name]) for name in bare or self.find_free(side))
 
     def solve(self, equations: Sequence[Equation]) -> dict[str, Expr] | None:
         """A value of its own type for each operand, or `None` if there is none."""
@@ -89,6 +90,18 @@ class Operands:
             and (unit.operator, dtype) == (wanted.operator, wanted.dtype)
         ):
             return list(zip(unit.arguments, wanted.arguments, strict=True))
+        return self._bypass(unit, wanted) if is_stuck and not dtype.is_float else []
+
+    def _bypass(self, unit: Expr, wanted: Expr) -> list[Equation]:
+        """Make an operator give its first argument, as `bias << by` does with a count of 0."""
+        operator, dtype = typed.operator_of(unit), typed.type_of(unit)
+        if operator in NEUTRAL:
+            value, side = parts(unit)
+            return [(side, typed.make_number(NEUTRAL[operator], dtype)), (value, wanted)]
+        if operator in ("min", "max") and (bound := typed.number_of(parts(unit)[1])) is not None:
+            reach = ranges.bound_typed(wanted, self.values)
+            if reach.high <= bound if operator == "min" else reach.low >= bound:
+                return [(parts(unit)[0], wanted)]
         return []
 
     def _fit(self, wanted: Expr, name: str) -> Expr | None:

@@ -94,8 +94,29 @@ def list_finishes(instr: Instr, chip: Chip) -> list[Finish]:
         bias = max(biases, key=lambda one: one.freedom)
         found = found.then(bias.instr, bias.own)
     passes = [one for helper in helpers for one in _list_passes(helper)]
-    finishes = _leave(found.then(instr, own), written, passes, {written.memory})
+    finishes = list(_leave(found.then(instr, own), written, passes, {written.memory}))
+    finishes += filter(None, map(_drop_common_gain, tuple(finishes)))
     return sorted(finishes, key=lambda finish: len(finish.steps))
+
+
+def _drop_common_gain(finish: Finish) -> Finish | None:
+    """The finish without its scaling by scalars, if that follows a factor for each channel and a shift.
+
+    The channels' own factors then set the gain, and a term between the two stages is the zero point.
+    """
+    roles = [ROLES.get(typed.operator_of(step)) for step in finish.steps]
+    names = ({load.tensor.name for load in typed.loads_in(step)} for step in finish.steps)
+    read = [[finish.operands[name] for name in own & finish.operands.keys()] for own in names]
+    factors = [at for at, role in enumerate(roles) if role == "factor" and read[at]]
+    last = max((at for at in factors if any(one.shape for one in read[at])), default=len(roles))
+    if (start := next((at for at in factors if at > last), None)) is None or "count" not in roles[last:start]:
+        return None
+    steps = (
+        step
+        for at, step in enumerate(finish.steps)
+        if at < start or not read[at] or roles[at] not in ("factor", "count")
+    )
+    return finish._replace(steps=tuple(steps))
 
 
 def _leave(finish: Finish, tile: Operand, passes: Sequence[_Pass], seen: set[str | None]) -> Iterator[Finish]:

@@ -18,6 +18,7 @@ from hwdesc.detector.padding import neutral_fills
 from hwdesc.errors import Refusal
 from hwdesc.model.chip import Instr, Size
 from hwdesc.model.dtypes import ceil_div
+from hwdesc.model.expr import Statement
 from hwdesc.model.sizes import Stretch, computes_alike, find_stretches
 from hwdesc.model.workload import Workload
 
@@ -56,17 +57,30 @@ def list_variants(instr: Instr, workload: Workload) -> list[Instr]:
         return [instr]
     free = {stretch.size.name for stretch in _find_lanes(instr, None).values()}
     operation = workload.operation
-    factors = (
-        abs(n) for read in operation.reads for subscript in read.subscripts for _, n in subscript.terms
-    )
-    numbers = sorted({*operation.extents.values(), *factors}, reverse=True)
-    choices = {
-        name: dict.fromkeys([most, *(n for n in numbers if least <= n <= most), least])
-        for name, least, most, _ in instr.sizes
-        if name not in free
-    }
+    factors = set(_list_factors(operation))
+
+    def list_values(size: Size) -> Collection[int]:
+        """A stride or a dilation can only suit one of the workload's."""
+        is_step = _is_step(instr, size)
+        numbers = sorted(factors if is_step else {*operation.extents.values(), *factors}, reverse=True)
+        allowed = [n for n in numbers if size.least <= n <= size.most]
+        return dict.fromkeys([*[size.most] * (not is_step), *allowed, size.least])
+
+    choices = {size.name: list_values(size) for size in instr.sizes if size.name not in free}
     instances = (instr.with_sizes(dict(zip(choices, one, strict=True))) for one in product(*choices.values()))
     return list(filter(None, islice(instances, _MOST_VARIANTS)))
+
+
+def _is_step(instr: Instr, size: Size) -> bool:
+    """Whether the size is itself a factor in a subscript, and sets no extent of an index."""
+    ends = (instr.with_sizes({size.name: value}) or instr for value in (size.least, size.most))
+    low, high = (_find_core(one, None).does for one in ends)
+    pairs = zip(_list_factors(low), _list_factors(high), strict=False)
+    return low.extents == high.extents and (size.least, size.most) in pairs
+
+
+def _list_factors(statement: Statement) -> list[int]:
+    return [abs(n) for read in statement.reads for subscript in read.subscripts for _, n in subscript.terms]
 
 
 def _find_lanes(instr: Instr, source: str | None) -> dict[str, Stretch]:

@@ -260,12 +260,12 @@ def _costs(nodes: list[syntax.Cost], names: Namespace, report: Report) -> dict[s
     of_families: dict[str, Cost] = {}
     of_instrs: dict[str, Cost] = {}
     seen: dict[str, Location] = {}
+    chosen = {one: values for family in names.families.values() for one, values in (family or {}).items()}
     for (name, location), written in nodes:
-        members = [name] if name in names.instrs.values else names.families.get(name) or {name: None}
-        costs = {
-            one: _check_cost(written, names.instrs.values.get(one), names.scope, report) for one in members
-        }
-        costs = {one: replace(cost, location=location) for one, cost in costs.items()}
+        costs = {}
+        for one in [name] if name in names.instrs.values else names.families.get(name) or [name]:
+            instr, scope = names.instrs.values.get(one), names.scope.binding(chosen.get(one, {}))
+            costs[one] = replace(_check_cost(written, instr, scope, report), location=location)
         if seen.setdefault(name, location) is not location:
             report.add(defined_twice(f"the cost of `{name}`", location, seen[name]))
         elif name in names.instrs.values:

@@ -160,8 +160,8 @@ class Reading:
                     members = None
                     with self.report.recovering():
                         family = instrs.check_family(declaration, sources, names.scope, self.report)
-                        members = tuple(instr.name for instr in family)
-                        for instr in family:
+                        members = {instr.name: chosen for instr, chosen in family}
+                        for instr, _ in family:
                             names.instrs.define(instr.name, instr, name.location)
                     if not members and not any(isinstance(c, syntax.Each) for c in declaration.clauses):
                         names.instrs.define(name.text, None, name.location)

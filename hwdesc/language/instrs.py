@@ -25,19 +25,26 @@ from hwdesc.model.dtypes import DType
 _Clause = TypeVar("_Clause", syntax.Does, syntax.Emit, syntax.Wait, syntax.Threads)
 
 
+class Member(NamedTuple):
+    """An instruction, with the values that its family's `each` clauses have for it."""
+
+    instr: Instr
+    chosen: dict[str, int | DType]
+
+
 def check_family(
     node: syntax.Instr, sources: tuple[Source, ...], scope: Scope, report: Report
-) -> list[Instr]:
+) -> list[Member]:
     """The instructions of one block. It stops at the first with a mistake, which the rest would repeat."""
     sound = _sound_family(node, tuple((s.path, s) for s in sources), tuple(scope.values.items()))
     if sound is None:
         return _family(node, sources, scope, report)
     report.expand(sound.expanded, node.name.location)
-    return list(sound.instrs)
+    return list(sound.members)
 
 
 class _Sound(NamedTuple):
-    instrs: tuple[Instr, ...]
+    members: tuple[Member, ...]
     expanded: int
 
 
@@ -55,10 +62,14 @@ def _sound_family(
     return None
 
 
-def _family(node: syntax.Instr, sources: tuple[Source, ...], scope: Scope, report: Report) -> list[Instr]:
+def _family(node: syntax.Instr, sources: tuple[Source, ...], scope: Scope, report: Report) -> list[Member]:
     if any(isinstance(c, syntax.Broken) and c.keyword in ("each", "any", None) for c in node.clauses):
         raise Error
-    return [_member(node, name, sources, inner, report) for name, inner in _members(node, scope, report)]
+    members = []
+    for chosen in _choose(node, scope, report):
+        name = "_".join(map(str, (node.name.text, *chosen.values())))
+        members.append(Member(_member(node, name, sources, scope.binding(chosen), report), chosen))
+    return members
 
 
 def _member(
@@ -84,7 +95,7 @@ def feature_names(clauses: Sequence[object], report: Report) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name.text for name in names))
 
 
-def _members(node: syntax.Instr, scope: Scope, report: Report) -> Iterator[tuple[str, Scope]]:
+def _choose(node: syntax.Instr, scope: Scope, report: Report) -> Iterator[dict[str, int | DType]]:
     choices: dict[str, list[int | DType]] = {}
     for name, values in (clause for clause in node.clauses if isinstance(clause, syntax.Each)):
         if name.text in choices or name.text in scope.values or scope.is_reserved(name.text):
@@ -93,11 +104,7 @@ def _members(node: syntax.Instr, scope: Scope, report: Report) -> Iterator[tuple
         if prod(map(len, choices.values())) > limits.FAMILY:
             raise mistake(f"this family has more than {limits.FAMILY} instructions", name.location)
     report.expand((prod(map(len, choices.values())) - 1) * node.characters, node.name.location)
-    for chosen in product(*choices.values()):
-        yield (
-            "_".join(map(str, (node.name.text, *chosen))),
-            scope.binding(dict(zip(choices, chosen, strict=True))),
-        )
+    return (dict(zip(choices, chosen, strict=True)) for chosen in product(*choices.values()))
 
 
 def _choices(nodes: tuple[syntax.Expr, ...], scope: Scope) -> list[int | DType]:

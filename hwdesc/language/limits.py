@@ -11,7 +11,7 @@ EXPRESSION_DEPTH = 100  # every later stage recurses over expressions
 MAGNITUDE = 1 << 63  # of a whole number
 
 FAMILY = 256  # instructions from one `instr`
-SIZES = 6  # that `any` gives one instruction
+SIZES = 8  # that `any` gives one instruction
 STATEMENTS = 16  # in one `does`
 TURNS = 4096  # of all the `for` loops in one `emit`
 EXPANSION = 300_000  # characters that `each` and `for`, or YAML's aliases, repeat

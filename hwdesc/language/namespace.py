@@ -1,6 +1,5 @@
 """The names that a file defines, together with those of the files that it uses."""
 
-from collections.abc import Iterable
 from typing import Generic, NamedTuple, TypeVar
 
 from hwdesc.errors import Location
@@ -8,8 +7,10 @@ from hwdesc.language import syntax
 from hwdesc.language.report import Report, defined_twice
 from hwdesc.language.scope import Scope
 from hwdesc.model.chip import ChipDeclaration, Counter, Instr, Memory, Source
+from hwdesc.model.dtypes import DType
 
 _T = TypeVar("_T")
+Members = dict[str, dict[str, int | DType]]  # of a family, with the values that `each` gave them
 
 
 class DeclaredMemory(NamedTuple):
@@ -59,7 +60,7 @@ class Namespace:
         self.instrs: Table[Instr] = Table("instruction", report)
         self.memories: Table[DeclaredMemory] = Table("memory", report)
         self.counters: Table[Counter] = Table("counter", report)
-        self.families: dict[str, dict[str, None] | None] = {}
+        self.families: dict[str, Members | None] = {}
         self.sources: dict[str, Source] = {}
         self.placements: dict[syntax.Name, None] = {}
         self.complete = True
@@ -70,12 +71,12 @@ class Namespace:
     def scope(self) -> Scope:
         return Scope(self.params.values, self.complete)
 
-    def add_family(self, name: str, members: Iterable[str] | None) -> None:
+    def add_family(self, name: str, members: Members | None) -> None:
         """Blocks may share a name, as long as their members don't. `None` stands for one with a mistake."""
         if members is None:
             self.families[name] = None
         elif (known := self.families.setdefault(name, {})) is not None:
-            known.update(dict.fromkeys(members))
+            known.update(members)
 
     def include(self, other: "Namespace") -> None:
         self.params.include(other.params)

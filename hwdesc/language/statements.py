@@ -17,6 +17,7 @@ from hwdesc.model.tensors import Access, Affine, Tensor
 
 _FUNCTIONS = {**FUNCTIONS, "popcount": 1, "round": 1, "select": 3, **dict.fromkeys(expr.FIXED_POINT, 2)}
 STATEMENT_FUNCTIONS = (*_FUNCTIONS, "saturate")
+_LOW_BIT_OPERATORS = "+", "-", "*", "<<", "&", "|", "^"  # whose low bits are the same in any wider type
 
 
 class Array(Protocol):
@@ -59,6 +60,8 @@ class Equation:
         self._types: dict[str, Array] = {}
         self._has_fraction = False
         self._computed_with: set[DType] = set()  # which leaves out what only subscripts read
+        self._casts: set[DType] = set()
+        self._sees_high_bits = False
         self._depth = 0  # of tables around the node at hand
         self.places: list[Place] = []  # the written access, then the reads
         failures = report.failures
@@ -77,6 +80,9 @@ class Equation:
         self._dtype = statement_type(written, self._computed_with)
         if self._has_fraction and not self._dtype.is_float:
             self._dtype = DTYPES["f32"]
+        wider = {one for one in self._casts if one.width > self._dtype.width and one.bits >= self._dtype.bits}
+        if wider and self._sees_high_bits:
+            self._dtype = statement_type(written, wider)
         self._next_read = iter(self.places[1:])
         value = self._value(self._node.value)
         if self._dtype != written and not (isinstance(value, Cast) and value.dtype == written):
@@ -107,10 +113,14 @@ class Equation:
                 self._has_fraction |= value != int(value) and not self._depth
             case syntax.Negation(value):
                 self._reads(value)
-            case syntax.Binary(_, left, right):
+            case syntax.Binary(operator, left, right):
+                self._sees_high_bits |= operator not in _LOW_BIT_OPERATORS and not self._depth
                 self._reads(left)
                 self._reads(right)
             case syntax.Call(function, arguments):
+                if self._scope.is_type(function) and not self._depth:
+                    self._casts.add(self._scope.dtype(function, node.location))
+                self._sees_high_bits |= function in STATEMENT_FUNCTIONS and not self._depth
                 for argument in arguments[:1] if function == "saturate" else arguments:
                     self._reads(argument)
 
@@ -268,6 +278,8 @@ class Equation:
     def _call(self, node: syntax.Call, arguments: tuple[Expr, ...]) -> Expr:
         if node.function in _FUNCTIONS:
             expect_arguments(node, _FUNCTIONS[node.function])
+            if node.function == "select" and (chosen := _choose_branch(*arguments)):
+                return chosen
             return self._apply(node.function, arguments, node.location)
         if node.function == "saturate":
             expect_arguments(node, 2)
@@ -309,6 +321,17 @@ def statement_type(written: DType, read: Iterable[DType]) -> DType:
     if len(widest) == 1:
         return widest[0]
     return next((dtype for dtype in widest if dtype.kind == "unsigned"), DTYPES["f32"])
+
+
+def _choose_branch(test: Expr, first: Expr, second: Expr) -> Expr | None:
+    """The branch that a test of two numbers takes, as in a family's mode, unless an operand would be lost."""
+    match test:
+        case Apply(comparator, (Number(left), Number(right))) if comparator in expr.COMPARISONS:
+            outcomes = {"==": left == right, "!=": left != right, "<": left < right, "<=": left <= right}
+            chosen, other = (first, second) if outcomes[comparator] else (second, first)
+            reads = (one for one in expr.walk(other) if isinstance(one, Access | Load))
+            return chosen if set(expr.walk(chosen)).issuperset(reads) else None
+    return None
 
 
 def _reads_element(node: object) -> bool:

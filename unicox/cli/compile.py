@@ -148,10 +148,12 @@ def _print_tables(network: "Network") -> None:
 
 
 def _print_table(network: "Network") -> None:
+    from unicox.runtime.operators import shorten_name
+
     pairs, coverage = _pair_with_shares(network), network.coverage
     rows = [
         [
-            row.name,
+            shorten_name(row.name),
             " ".join([row.kind, *dict.fromkeys(kind for _, kind in row.fused)]),
             output.duration(row.seconds, row.cycles),
             "-" if share is None else f"{share:.1%}",

@@ -64,10 +64,11 @@ def _read_times(path: Path) -> dict[str, float]:
 def _print_table(rows: Sequence["Row"]) -> None:
     """A column is left out if the chip gives it nothing to say."""
     from unicox.estimator.rows import add_up
+    from unicox.runtime.operators import shorten_name
 
     def format_row(row: "Row", instr: str) -> dict[str, str]:
         return {
-            "workload": row.workload,
+            "workload": shorten_name(row.workload),
             "count": str(row.count),
             **output.format_forecast(row.cycles, row.unit_cycles, row.seconds, row.joules),
             "peak bytes": f"{row.peak_bytes:,}",

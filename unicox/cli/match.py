@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Annotated
 
 import typer
@@ -53,13 +54,15 @@ def _judge_model(
     path: str, chip: "hwdesc.Chip", dims: dict[str, int], only: Sequence[str] | None
 ) -> Sequence[_Judged]:
     from unicox.network import compiling, verdicts
+    from unicox.runtime.operators import shorten_name
 
     if not os.path.isfile(path):
         raise output.BadCall(f"there is no file `{path}`")
     judged = verdicts.judge_operators(compiling.read(path, dims), chip)
+    names = [(shorten_name(one.name), one.name) for one in judged]
     for name in only or ():
-        arguments.require(name, dict.fromkeys(one.name for one in judged), f"`{path}` has no kernel")
-    return [one for one in judged if not only or one.name in only]
+        arguments.require(name, dict.fromkeys(chain.from_iterable(names)), f"`{path}` has no kernel")
+    return [one for one, own in zip(judged, names, strict=True) if not only or set(own) & set(only)]
 
 
 def _list_rows(
@@ -75,6 +78,9 @@ def _list_lines(
     workload: str, verdicts: "Sequence[hwdesc.Verdict]", reason: str | None
 ) -> Iterator[list[str]]:
     """The instructions that apply come first. Those that the target lacks are listed once, at the end."""
+    from unicox.runtime.operators import shorten_name
+
+    workload = shorten_name(workload)
     if reason:
         yield [workload, "(none)", "", "", reason]
         return

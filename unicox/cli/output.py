@@ -13,6 +13,7 @@ from hwdesc.errors import Diagnostic, Error
 
 FINDING, BAD_CALL, INTERRUPTED = 1, 2, 130
 SIMULATED_TOTAL = "The simulated total leaves out the processor's work, unless the `counter` counts that."
+_LONGEST_RULE = 120  # in a pipe or a file, where one long reason would stretch every rule
 
 
 class BadCall(Error):
@@ -122,4 +123,6 @@ def print_table(
     console = Console(width=None if sys.stdout.isatty() else 10_000)
     with console.capture() as captured:
         console.print(table)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    lines = (line.rstrip() for line in captured.get().splitlines())
+    longest = None if sys.stdout.isatty() else _LONGEST_RULE
+    print("\n".join(line[:longest] if len(set(line)) == 1 else line for line in lines))

@@ -10,6 +10,7 @@ import numpy as np
 import hwdesc
 from hwdesc.errors import Diagnostic, suggest
 from unicox.estimator.rows import Row
+from unicox.runtime.operators import shorten_name
 
 # How far apart two rows are for each unit of the log of their time, speed, intensity and terms of a sum.
 _WEIGHTS = np.array([0.1, 1, 0.4, 0.2])
@@ -20,8 +21,9 @@ _BY_SPEED = 0.4  # the same, for each unit of the log of the estimated speed
 def calibrate(rows: Sequence[Row], measured: Mapping[str, float]) -> list[Row]:
     """`measured` has the seconds of some rows, by name. Every row is corrected, and most by those like it."""
     _check(rows, measured)
-    known = [at for at, row in enumerate(rows) if row.workload in measured]
-    errors = np.log([measured[rows[at].workload] / (rows[at].seconds or 1) for at in known])
+    times = [measured.get(row.workload) or measured.get(shorten_name(row.workload), 0) for row in rows]
+    known = [at for at, seconds in enumerate(times) if seconds]
+    errors = np.log([times[at] / (rows[at].seconds or 1) for at in known])
     places = np.log([_locate(row) for row in rows])
     places -= places[known].mean(axis=0)
     distances = np.sqrt(3) * np.linalg.norm((places[:, None] - places[known]) * _WEIGHTS, axis=-1)
@@ -41,7 +43,7 @@ def _locate(row: Row) -> tuple[float, ...]:
 def _check(rows: Sequence[Row], measured: Mapping[str, float]) -> None:
     if not isinstance(measured, Mapping) or not measured:
         raise hwdesc.Error("`measured` gives the seconds of at least one workload, by its name")
-    names = [row.workload for row in rows]
+    names = [name for row in rows for name in (row.workload, shorten_name(row.workload))]
     for name, seconds in measured.items():
         if name not in names:
             message = f"`{name}` was measured, but isn't among the workloads"

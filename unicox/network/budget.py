@@ -9,6 +9,7 @@ from typing import Any
 from hwdesc.detector import Match, computes_on_results, stages
 from hwdesc.model import Chip, Workload
 from unicox.network.served import Served
+from unicox.runtime.operators import shorten_name
 from unicox.schedule import bands, figures, keys
 from unicox.schedule.candidates import Candidate, Schedule, Tiling
 from unicox.schedule.figures import Figures
@@ -144,7 +145,7 @@ def tune_groups(
     for key, task in tasks.items():
         packing = search.packings.get(next(iter(task.groups)))
         space = Bound.from_space(task.space, packing) if packing else task.space
-        with search.progress(f"[{key}/{len(tasks)}] {task.space.workload.name}") as show:
+        with search.progress(f"[{key}/{len(tasks)}] {shorten_name(task.space.workload.name)}") as show:
             candidate, measured = tuning.choose_candidate(
                 space, site, trials[key], search.model, search.store, show, proven
             )

@@ -7,13 +7,14 @@ is a guess, which counts only after it has been held against every step.
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import takewhile
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
 from hwdesc.detector import ROLES, Finish, pipelines
-from hwdesc.model import Expr, Operand, typed
+from hwdesc.model import Expr, Load, Operand, expr, typed
 from unicox.network.staircases import Sample, Scaling, Staircase, is_understood, rounds, to_line
 
 _TINY = 2.0**-100  # stands for a gain of 0
@@ -30,6 +31,22 @@ class Fit(NamedTuple):
 
     scaling: Scaling
     share: float
+
+
+def fix_term_shifts(finish: Finish, staircase: Staircase, zero: int) -> Finish:
+    """Give a term such as `bias << by` the least count under which it holds every channel's offset."""
+    size = (np.abs(staircase.scaling.find_line()[1] - zero) / staircase.gain.clip(_TINY)).max()
+    loads = [load for step in finish.steps for load in typed.loads_in(step)]
+    unscaled = takewhile(lambda step: ROLES.get(typed.operator_of(step)) in (None, "term"), finish.steps)
+    counts: dict[Expr, Expr] = {}
+    for shift in (one for one in expr.walk(*unscaled) if typed.operator_of(one) == "<<"):
+        match list(map(typed.strip_widening, expr.parts(shift))):
+            case [Load() as term, Load() as by] if loads.count(by) == 1 and not pipelines.has_hole(shift):
+                allowed, most = (finish.operands[one.tensor.name].values for one in (by, term))
+                count = np.ceil(np.log2(max(_SPARE * size / max(most.high, 1), 1)))
+                counts[by] = typed.make_number(min(max(count, allowed.low), allowed.high), by.tensor.dtype)
+    steps = (typed.replace_loads(step, lambda load: counts.get(load, load)) for step in finish.steps)
+    return finish._replace(steps=tuple(steps))
 
 
 def fit(finish: Finish, staircase: Staircase, zero: int, uniform: Collection[str]) -> Fit | None:

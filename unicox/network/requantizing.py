@@ -107,7 +107,8 @@ class _Layer:
                 if (is_clamped and not clamps) or not (is_uniform or (scalars and self.axes)):
                     continue
                 whole = finish._replace(steps=(*_convert(I32, _find_input(finish)), *finish.steps, *clamps))
-                fit = partial(fitting.fit, whole, zero=_find_zero(staircase), uniform=scalars * is_uniform)
+                whole = fitting.fix_term_shifts(whole, staircase, zero := _find_zero(staircase))
+                fit = partial(fitting.fit, whole, zero=zero, uniform=scalars * is_uniform)
                 if not _suits(fit(staircase.take_first(_FIRST_CHANNELS)), is_exact):
                     continue
                 if (found := fit(staircase)) and not found.share:

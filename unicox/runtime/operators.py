@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from unicox.runtime.files import Amount, Count
 
+_LONGEST_NAME = 60
+
 
 @dataclass(frozen=True)
 class Operator:
@@ -50,6 +52,14 @@ def coverage(operators: Collection[Operator]) -> float | None:
     total = sum(operator.multiply_adds or 0 for operator in operators)
     served = sum(count for operator in operators for instr, count in operator.work if instr)
     return served / total if total else None
+
+
+def shorten_name(name: str) -> str:
+    """A layer's name for a table. TFLite's converter joins the names of all that it fused with `;`."""
+    if len(name) <= _LONGEST_NAME:
+        return name
+    first, half = name.partition(";")[0] or name, (_LONGEST_NAME - 3) // 2
+    return first if len(first) <= _LONGEST_NAME else f"{first[:half]}...{first[-half:]}"
 
 
 def format_share(share: float) -> str:

@@ -51,8 +51,8 @@ def compare(programs: Iterable[Program], run: Run) -> str | None:
 
     One that shows only on NaN or infinity is returned as a note, since many units lose a NaN in a maximum.
     """
-    note = None
-    with closing(run.carry_out(trial for program in programs for trial in _list_trials(program))) as trials:
+    note, ordered = None, sorted(programs, key=lambda program: program.points)  # for the smallest example
+    with closing(run.carry_out(trial for program in ordered for trial in _list_trials(program))) as trials:
         for trial in trials:
             if (found := next(trial.find_faults(), None)) and not trial.is_nonfinite:
                 break

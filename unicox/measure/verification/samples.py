@@ -20,6 +20,7 @@ Batch = Mapping[str, np.ndarray]
 
 _WORK = 1 << 21  # points in one batch, where the fewest cases allow
 _FEWEST_MIXED, _MOST_MIXED, _MOST_CORNERS = 14, 400, 256
+_FEWEST_HUGE = 2
 _MOST_NONFINITE = 8  # cases for each operand and value
 _MANNERS, _SMALL_WHOLE_NUMBERS = 7, 3
 _LARGEST_WHOLE, _LARGEST_CONVERTED = 8, 1 << 10
@@ -30,13 +31,16 @@ _USUAL_CALLS = 64
 
 
 def count_cases(program: Program) -> int:
+    """A huge instance of an `any` gets few, since the smaller ones try the same arithmetic."""
+    if program.form.instr.sizes and program.points > _WORK:
+        return max(_FEWEST_MIXED * _WORK // program.points, _FEWEST_HUGE)
     return min(max(_WORK // program.points, _FEWEST_MIXED), _MOST_MIXED)
 
 
 def draw(program: Program, random: np.random.Generator) -> Batch:
     """Each port at either end of its range in every combination, and then mixtures."""
     mixed, ports = count_cases(program), len(program.ports)
-    most = min(_MOST_CORNERS, max(mixed, 16))
+    most = min(_MOST_CORNERS, max(mixed, min(mixed + 2, 16)))
     ends = (
         np.array([*product((0, -1), repeat=ports)])
         if 1 << ports <= most
