@@ -242,7 +242,7 @@ def _size_entries(instr: Instr, chip: Chip) -> dict[str, Entries]:
         return {"points": instance.does.points, "latency": or_nan(cost.latency), "rate": or_nan(cost.rate)}
 
     samples = sizes.list_samples(instr)
-    return {"smallest": describe(samples[:2][-1]), "middle": describe(samples[-1])}
+    return {"smallest": describe(samples[:2][-1]), "middle": describe(samples[:3][-1])}
 
 
 def _target_entries(chip: Chip) -> Entries:

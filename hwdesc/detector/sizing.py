@@ -4,7 +4,7 @@ The most exact choice that the chip's transfers and memories allow wins. Where t
 padded as a fixed instruction's are.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, combinations, islice, product
@@ -19,7 +19,7 @@ from hwdesc.errors import Refusal
 from hwdesc.model.chip import Instr, Size
 from hwdesc.model.dtypes import ceil_div
 from hwdesc.model.expr import Statement
-from hwdesc.model.sizes import Stretch, computes_alike, find_stretches
+from hwdesc.model.sizes import Stretch, computes_alike, find_largest, find_stretches
 from hwdesc.model.workload import Workload
 
 _MOST_VARIANTS = 16
@@ -67,16 +67,18 @@ def list_variants(instr: Instr, workload: Workload) -> list[Instr]:
         return dict.fromkeys([*[size.most] * (not is_step), *allowed, size.least])
 
     choices = {size.name: list_values(size) for size in instr.sizes if size.name not in free}
-    instances = (instr.with_sizes(dict(zip(choices, one, strict=True))) for one in product(*choices.values()))
+    chosen = (dict(zip(choices, one, strict=True)) for one in product(*choices.values()))
+    instances = (find_largest(instr, values, free) for values in chosen)
     return list(filter(None, islice(instances, _MOST_VARIANTS)))
 
 
 def _is_step(instr: Instr, size: Size) -> bool:
     """Whether the size is itself a factor in a subscript, and sets no extent of an index."""
-    ends = (instr.with_sizes({size.name: value}) or instr for value in (size.least, size.most))
-    low, high = (_find_core(one, None).does for one in ends)
+    low, high = (
+        _find_core(one or instr, None).does for one in (instr.with_sizes({size.name: size.least}), instr)
+    )
     pairs = zip(_list_factors(low), _list_factors(high), strict=False)
-    return low.extents == high.extents and (size.least, size.most) in pairs
+    return low.extents == high.extents and size.least < size.value and (size.least, size.value) in pairs
 
 
 def _list_factors(statement: Statement) -> list[int]:
@@ -145,7 +147,7 @@ class _Sizing:
 
     def _list_choices(self) -> Iterator[Found | Refusal]:
         for free in _list_subsets(self.stretches):
-            stretches = {lane: self.stretches[lane] for lane in free}
+            stretches = self._limit({lane: self.stretches[lane] for lane in free})
             while found := self._place(stretches):
                 yield found
                 if not self.instr.placed or not isinstance(found, Refusal) or found.code != "capacity":
@@ -155,6 +157,28 @@ class _Sizing:
                 if len(extents) == 1:
                     break
                 stretches[longest] = Stretch(size, extents[: len(extents) // 2])
+
+    def _limit(self, stretches: dict[str, Stretch]) -> dict[str, Stretch]:
+        """Shorten the stretches if an `assume` bounds the sizes together. A reduction gives way last."""
+        wanted = self._find_values([_fit_dimension(one, stretches) for one in self.match.dimensions])
+        if self.instr.with_sizes(wanted):
+            return stretches
+        summed = self.match.instr.does.reduction
+        names = {lane: stretches[lane].size.name for lane in sorted(stretches, key=summed.__contains__)}
+        parallel = [name for lane, name in names.items() if lane not in summed]
+        found = find_largest(self.instr, wanted, parallel) or find_largest(self.instr, wanted, names.values())
+        if found is None:
+            return stretches
+        for name in reversed(names.values()):  # each takes back the room that the others have left
+            found = find_largest(found, {name: wanted[name]}, [name]) or found
+        counts = {size.name: size.value - size.least + 1 for size in found.sizes}
+        return {
+            lane: Stretch(size, extents[: counts[size.name]]) for lane, (size, extents) in stretches.items()
+        }
+
+    def _find_values(self, dimensions: Sequence[Dimension]) -> dict[str, int]:
+        lanes = dict(lane for dimension in dimensions for lane in dimension.lanes)
+        return {one.size.name: one.find_value(lanes.get(lane, 1)) for lane, one in self.stretches.items()}
 
     def _place(self, stretches: Mapping[str, Stretch]) -> Found | Refusal | None:
         """The match with these lanes chosen, and with an instance for each corner of its last tiles."""
@@ -176,8 +200,7 @@ class _Sizing:
 
     def _resize(self, dimensions: tuple[Dimension, ...]) -> tuple[Match, Instr] | None:
         lanes = dict(lane for dimension in dimensions for lane in dimension.lanes)
-        values = {one.size.name: one.find_value(lanes[lane]) for lane, one in self.stretches.items()}
-        instance = self.instr.with_sizes(values)
+        instance = self.instr.with_sizes(self._find_values(dimensions))
         if (
             instance is None
             or not lanes.items() <= (core := _find_core(instance, self.match.source)).does.extents.items()

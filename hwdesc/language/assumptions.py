@@ -9,6 +9,7 @@ from hwdesc.language import syntax
 from hwdesc.language.does import Does
 from hwdesc.language.report import Report, mistake
 from hwdesc.language.scope import Scope
+from hwdesc.language.sizes import limits_sizes
 from hwdesc.model.chip import Operand, PartialSums
 from hwdesc.model.dtypes import Interval
 from hwdesc.model.expr import Statement
@@ -23,7 +24,8 @@ def check_assumptions(
     """Narrow the `operands` in place, and return what is assumed of the sums."""
     sums, written = None, does.statements[-1].target.tensor if does else None
     clauses = (clause for clause in node.clauses if isinstance(clause, syntax.Assume))
-    for left, comparator, right, location in (one for clause in clauses for one in clause.comparisons):
+    comparisons = (one for clause in clauses for one in clause.comparisons if not limits_sizes(one, node))
+    for left, comparator, right, location in comparisons:
         with report.recovering():
             if comparator == "!=":
                 raise mistake("`assume` gives one interval, so it takes no `!=`", location)

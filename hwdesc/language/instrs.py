@@ -14,7 +14,7 @@ from hwdesc.language.assumptions import check_assumptions
 from hwdesc.language.does import check_does
 from hwdesc.language.report import Hopeless, Report, defined_twice, mistake
 from hwdesc.language.scope import Scope, type_hint
-from hwdesc.language.sizes import Template, bind_sizes, check_sizes, list_values
+from hwdesc.language.sizes import Template, bind_sizes, check_sizes, find_excess, list_values
 from hwdesc.language.steps import Clauses, check_around, check_emit
 from hwdesc.language.tables import check_tables
 from hwdesc.language.values import Values
@@ -127,6 +127,8 @@ def _instr(
     node: syntax.Instr, name: str, sources: tuple[Source, ...], sizeless: Scope, scope: Scope, report: Report
 ) -> Instr:
     """`sizeless` is the scope of what lasts for many calls."""
+    if excess := find_excess(node, scope):
+        raise excess
     failures = report.failures
     operands = _operands(node, bool(sources), scope, report)
     needs = feature_names(node.clauses, report)
@@ -223,6 +225,8 @@ def _threads(node: syntax.Instr, scope: Scope, report: Report) -> int | None:
 
 def _operands(node: syntax.Instr, has_c: bool, scope: Scope, report: Report) -> dict[str, Operand | None]:
     operands: dict[str, Operand | None] = {}
+    has_sizes = any(isinstance(clause, syntax.Any) for clause in node.clauses)
+    advice = "bound the sizes together, as in `assume H * W * C <= 4096`" if has_sizes else None
     for name, type, memory, aligned, encoded in node.operands:
         repeated = name.text in operands
         operands[name.text] = None
@@ -232,7 +236,7 @@ def _operands(node: syntax.Instr, has_c: bool, scope: Scope, report: Report) -> 
                 raise defined_twice(f"operand `{name.text}`", name.location, first.location)
             if name.text in scope.values:
                 raise scope.refuse_name(name)
-            dtype, shape = scope.type(type, limits.OPERAND_ELEMENTS)
+            dtype, shape = scope.type(type, limits.OPERAND_ELEMENTS, advice)
             if memory and prod(shape) % dtype.per_byte:
                 hint = f"give it a multiple of {dtype.per_byte} elements"
                 raise mistake(

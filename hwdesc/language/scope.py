@@ -3,7 +3,7 @@
 from collections import ChainMap
 from collections.abc import Container, Iterable, Mapping
 from math import prod
-from operator import add, and_, lshift, mul, or_, rshift, sub, truediv, xor
+from operator import add, and_, eq, ge, gt, le, lshift, lt, mul, ne, or_, rshift, sub, truediv, xor
 from typing import NamedTuple
 
 from hwdesc.errors import Error, Location, suggest
@@ -14,7 +14,7 @@ from hwdesc.model.dtypes import DTYPES, DType, Interval
 FUNCTIONS = {"abs": 1, "min": 2, "max": 2}  # with the number of their arguments
 _OPERATORS = {"+": add, "-": sub, "*": mul, "/": truediv}
 BITWISE = {"&": and_, "|": or_, "^": xor, "<<": lshift, ">>": rshift}
-COMPARATORS = "<", "<=", "==", "!=", ">=", ">"
+COMPARATORS = {"<": lt, "<=": le, "==": eq, "!=": ne, ">=": ge, ">": gt}
 _COPIED = 100  # names; a copy is faster to search than a chain, but not to make for each turn of a loop
 _LARGEST_FLOAT = {"f16": 65504.0, "bf16": 3.39e38, "f32": 3.4028235e38}
 
@@ -114,7 +114,9 @@ class Scope(NamedTuple):
             return found
         raise mistake(f"unknown type `{name}`", location, type_hint(name) or f"use {listed(DTYPES)}")
 
-    def type(self, node: syntax.Expr, most_elements: int) -> tuple[DType, tuple[int, ...]]:
+    def type(
+        self, node: syntax.Expr, most_elements: int, advice: str | None = None
+    ) -> tuple[DType, tuple[int, ...]]:
         """An element type and a shape, as in `i8[16, 4]`. Both `f32` and `f32[]` are scalars."""
         if isinstance(node, syntax.Name):
             return self.dtype(node.text, node.location), ()
@@ -129,7 +131,7 @@ class Scope(NamedTuple):
                 raise mistake(f"an extent must be at least 1, but this is {extent}", subscript.location)
         if prod(shape) > most_elements:
             message = f"this type has {prod(shape):,} elements, and the limit is {most_elements:,}"
-            raise mistake(message, node.location)
+            raise mistake(message, node.location, advice)
         return dtype, shape
 
 

@@ -8,8 +8,9 @@ from typing import Generic, TypeVar
 from hwdesc.errors import Error
 from hwdesc.language import limits, syntax
 from hwdesc.language.report import Hopeless, Report, mistake
-from hwdesc.language.scope import Scope
+from hwdesc.language.scope import COMPARATORS, Scope
 from hwdesc.model.chip import Size
+from hwdesc.model.sizes import cap_sizes
 
 _T = TypeVar("_T")
 
@@ -50,7 +51,7 @@ def bind_sizes(scope: Scope, sizes: Sequence[Size]) -> Scope:
 
 
 def check_sizes(node: syntax.Instr, scope: Scope) -> tuple[Size, ...]:
-    """The sizes of an instruction's `any` clauses, each at its largest."""
+    """The sizes of an instruction's `any` clauses, as large as its `assume`s let them all be."""
     sizes: dict[str, Size] = {}
     extents = {name for operand in node.operands for name in _list_names(operand.type)}
     for bounds in (one for clause in node.clauses if isinstance(clause, syntax.Any) for one in clause.sizes):
@@ -63,14 +64,44 @@ def check_sizes(node: syntax.Instr, scope: Scope) -> tuple[Size, ...]:
         if len(sizes) == limits.SIZES:
             raise mistake(f"an instruction has at most {limits.SIZES} sizes", location)
         sizes[size.name] = size
-    return tuple(sizes.values())
+    largest = cap_sizes(
+        tuple(sizes.values()), sizes, lambda own: not find_excess(node, bind_sizes(scope, own))
+    )
+    if largest is None:
+        least = bind_sizes(scope, [size._replace(value=size.least) for size in sizes.values()])
+        raise find_excess(node, least) or Error()
+    return largest
+
+
+def limits_sizes(comparison: syntax.Comparison, node: syntax.Instr) -> bool:
+    """Whether a part of an `assume` is about the `any` sizes, and not about an operand's values."""
+    names = set(_list_names(comparison))
+    is_sum = any(isinstance(side, syntax.Call) and side.function == "sum" for side in comparison)
+    about_values = is_sum or any(operand.name.text in names for operand in node.operands)
+    return not about_values and not names.isdisjoint(_list_names(_list_sizes(node)))
+
+
+def find_excess(node: syntax.Instr, scope: Scope) -> Error | None:
+    """The mistake of the first `assume` that the scope's sizes break."""
+    clauses = (clause for clause in node.clauses if isinstance(clause, syntax.Assume))
+    for comparison in (one for clause in clauses for one in clause.comparisons if limits_sizes(one, node)):
+        left, comparator, right, location = comparison
+        if not COMPARATORS[comparator](scope.number(left), scope.number(right)):
+            hint = "an `assume` may only bound sizes from above, as in `assume H * W * C <= 4096`"
+            return mistake("this `assume` rules out small sizes", location, hint)
+    return None
+
+
+def _list_sizes(node: syntax.Instr) -> tuple[syntax.Expr, ...]:
+    return tuple(
+        bounds[0].right for one in node.clauses if isinstance(one, syntax.Any) for bounds in one.sizes
+    )
 
 
 def list_values(node: syntax.Instr, type: syntax.Expr, scope: Scope) -> tuple[int, ...]:
     """The values of the sizes that stand in an operand's type, in the order of the `any` clauses."""
-    names = (bounds[0].right for one in node.clauses if isinstance(one, syntax.Any) for bounds in one.sizes)
     used = set(_list_names(type))
-    return tuple(scope.integer(name) for name in names if used.issuperset(_list_names(name)))
+    return tuple(scope.integer(name) for name in _list_sizes(node) if used.issuperset(_list_names(name)))
 
 
 def _check_bounds(bounds: Sequence[syntax.Comparison], scope: Scope) -> Size:
@@ -87,8 +118,8 @@ def _check_bounds(bounds: Sequence[syntax.Comparison], scope: Scope) -> Size:
 
 
 def _list_smaller(sizes: tuple[Size, ...]) -> Iterator[tuple[Size, ...]]:
-    for size in (size for size in sizes if size.least < size.most):
-        yield tuple(one._replace(value=one.most - (one == size)) for one in sizes)
+    for size in (size for size in sizes if size.least < size.value):
+        yield tuple(one._replace(value=one.value - (one == size)) for one in sizes)
     yield tuple(size._replace(value=size.least) for size in sizes)
 
 

@@ -326,9 +326,8 @@ def statement_type(written: DType, read: Iterable[DType]) -> DType:
 def _choose_branch(test: Expr, first: Expr, second: Expr) -> Expr | None:
     """The branch that a test of two numbers takes, as in a family's mode, unless an operand would be lost."""
     match test:
-        case Apply(comparator, (Number(left), Number(right))) if comparator in expr.COMPARISONS:
-            outcomes = {"==": left == right, "!=": left != right, "<": left < right, "<=": left <= right}
-            chosen, other = (first, second) if outcomes[comparator] else (second, first)
+        case Apply(comparator, (Number(left), Number(right))) if comparator in COMPARATORS:
+            chosen, other = (first, second) if COMPARATORS[comparator](left, right) else (second, first)
             reads = (one for one in expr.walk(other) if isinstance(one, Access | Load))
             return chosen if set(expr.walk(chosen)).issuperset(reads) else None
     return None

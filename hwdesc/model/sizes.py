@@ -1,6 +1,7 @@
 """The instances of an instruction with `any` sizes: which size sets which extent, and which suit a tile."""
 
-from collections.abc import Callable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Mapping, Sequence
 from math import prod
 from typing import NamedTuple, TypeVar
 
@@ -33,18 +34,47 @@ class Stretch(NamedTuple):
 
 def find_stretches(instr: Instr, measure: Callable[[Instr], Mapping[_Key, int]]) -> dict[_Key, Stretch]:
     """The measured extents that can be chosen freely: each has a size that sets no other."""
-    largest = instr.with_sizes({size.name: size.most for size in instr.sizes})
-    assert largest
+    largest = instr.with_sizes({size.name: size.most for size in instr.sizes}) or instr
     extents, moved = measure(largest), list[tuple[_Key, Stretch | None]]()
-    for size in instr.sizes:
-        smaller = measure(largest.with_sizes({size.name: size.most - 1}) or largest)
-        steps = {key: extent - smaller[key] for key, extent in extents.items() if extent != smaller[key]}
+    for size in largest.sizes:
+        change = -1 if size.value > size.least else 1
+        near = measure(largest.with_sizes({size.name: size.value + change}) or largest)
+        steps = {key: (near[key] - extent) * change for key, extent in extents.items() if extent != near[key]}
         for key, step in steps.items():
-            least = extents[key] - step * (size.most - size.least)
+            least, most = (extents[key] + step * (end - size.value) for end in (size.least, size.most))
             is_free = len(steps) == 1 and step > 0 < least
-            moved.append((key, Stretch(size, range(least, extents[key] + 1, step)) if is_free else None))
+            moved.append((key, Stretch(size, range(least, most + 1, step)) if is_free else None))
     keys = [key for key, _ in moved]
     return {key: stretch for key, stretch in moved if stretch and keys.count(key) == 1}
+
+
+def cap_sizes(
+    sizes: Sequence[Size], names: Collection[str], allows: Callable[[tuple[Size, ...]], object]
+) -> tuple[Size, ...] | None:
+    """Lower the named sizes to the highest common bound that is allowed, if any is."""
+
+    def cap(bound: int) -> tuple[Size, ...]:
+        return tuple(
+            one._replace(value=max(min(one.value, bound), one.least)) if one.name in names else one
+            for one in sizes
+        )
+
+    if allows(tuple(sizes)):
+        return tuple(sizes)
+    bounds = range(1, max((one.value for one in sizes), default=0) + 1)
+    found = cap(bisect_left(bounds, True, key=lambda bound: not allows(cap(bound))))
+    return found if allows(found) else None
+
+
+def find_largest(instr: Instr, wanted: Mapping[str, int], names: Collection[str]) -> Instr | None:
+    """The instance with the `wanted` sizes, of which the named ones give way where an `assume` demands it."""
+
+    def make(sizes: tuple[Size, ...]) -> Instr | None:
+        return instr.with_sizes({size.name: size.value for size in sizes})
+
+    sizes = [size._replace(value=wanted.get(size.name, size.value)) for size in instr.sizes]
+    found = cap_sizes(sizes, names, make)
+    return None if found is None else make(found)
 
 
 def fit_to_tile(instr: Instr, operand: Operand, shape: Sequence[int]) -> Instr:
@@ -65,16 +95,21 @@ def fit_to_tile(instr: Instr, operand: Operand, shape: Sequence[int]) -> Instr:
 
 
 def list_samples(instr: Instr) -> list[Instr]:
-    """The largest instance, the smallest, and one between them with odd and unlike sizes."""
-    choices = (
-        {size.name: size.most for size in instr.sizes},
-        {size.name: size.least for size in instr.sizes},
-        {
-            size.name: min(max(((size.least + size.most) // 2 | 1) - 2 * number, size.least + 1), size.most)
-            for number, size in enumerate(instr.sizes)
-        },
-    )
-    return list(dict.fromkeys(filter(None, map(instr.with_sizes, choices))))
+    """The largest instance, the smallest, and one between them with odd and unlike sizes.
+
+    Where the sizes can't all be largest at once, each is so in one more instance.
+    """
+    most = {size.name: size.most for size in instr.sizes}
+    least = {size.name: size.least for size in instr.sizes}
+    largest = find_largest(instr, most, most) or instr
+    between = {
+        size.name: min(max(((size.least + size.value) // 2 | 1) - 2 * number, size.least + 1), size.value)
+        for number, size in enumerate(largest.sizes)
+    }
+    found = [largest, instr.with_sizes(least), instr.with_sizes(between)]
+    if not instr.with_sizes(most):
+        found += [find_largest(instr, least | {name: most[name]}, [name]) for name in most]
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def name_instance(instr: Instr) -> str:

@@ -41,6 +41,17 @@ instr engine(y: {y}[2, 8], x: i8[2, {k}], w: i8[8, {k}], bias: i32[8], gain: i32
         acc[n, m] += x[m, k] * w[n, k]
         y[m, n] = saturate((acc[n, m] * gain[n] + bias[n] + (1 << by >> 1)) >> by, {y})
 """
+SHIFTED_BIAS = """
+instr engine(y: i8[2, 8], x: i8[2, 32], w: i8[8, 32], bias: i16[8], up: u8, down: u8)
+    each   RELU in 0, 1
+    assume up < 32, down < 32
+    does
+        let acc: i32[2, 8]
+        let sum: i64[2, 8]
+        acc[m, n] += x[m, k] * w[n, k]
+        sum[m, n] = acc[m, n] + saturate(bias[n] << up, i32)
+        y[m, n] = saturate(select(RELU == 1, max(sum[m, n], 0), sum[m, n]) >> down, i8)
+"""
 SHAPES = {"bias": "const i32[19]", "rows": "const i32[7]", "gain": "const i16[19]", "scale": "const f32[]"}
 
 
@@ -131,6 +142,20 @@ def test_sums_leave_a_digit_at_a_time_through_a_store_of_low_bits(store, depth, 
 )
 def test_an_instruction_covers_several_statements_with_neutral_operands(value, tmp_path):
     assert serve(ENGINE.format(y="i8", k=32), layer(value), tmp_path)[0] == ""
+
+
+@pytest.mark.parametrize("value", ["@", "(@ + bias[n])"])
+def test_an_operand_is_found_under_a_shift_and_a_clamp(value, tmp_path):
+    workload = layer(f"saturate({value} >> 9, i8)")
+    assert serve(SHIFTED_BIAS, workload, tmp_path) == ("", "<finished>[]")
+    assert (
+        "always computes `max(..., 0)`" in hwdesc.detect(workload, chip_of(SHIFTED_BIAS, tmp_path))[1].reason
+    )
+
+
+def test_a_clamped_operand_takes_no_value_beyond_its_clamp(tmp_path):
+    chip = chip_of(SHIFTED_BIAS.replace("up, i32", "up, i8"), tmp_path)
+    assert not hwdesc.detect(layer("saturate((@ + bias[n]) >> 9, i8)"), chip)[0].applies
 
 
 def test_a_wide_result_is_added_outside_where_one_call_is_too_short(tmp_path):

@@ -125,6 +125,56 @@ def test_every_schedule_is_exact(text, utilization, tmp_path):
         np.testing.assert_array_equal(outputs(candidate, chip, inputs), reference.evaluate(LAYER, inputs))
 
 
+BOUNDED = LOGGED.replace("M <= 16", "M <= 4096").replace(
+    "K <= 64", "K <= 4096\n    assume (M + N) * K <= 500"
+)
+
+
+@pytest.mark.parametrize("depth", [101, 700])
+def test_no_call_breaks_a_bound_on_several_sizes(depth, tmp_path):
+    (tmp_path / "unit.c").write_text(UNIT.replace("LOG", str(log := tmp_path / "log")))
+    chip, workload = chip_of(BOUNDED, tmp_path), matmul(49, 7, depth, x="i8")
+    inputs = reference.draw_inputs(workload)
+    for candidate in random_candidates(workload, chip, random.Random(0), 2, "gemm"):
+        np.testing.assert_array_equal(outputs(candidate, chip, inputs), reference.evaluate(workload, inputs))
+    used = {(m + n) * k for m, n, k in (map(int, line.split()) for line in log.read_text().splitlines())}
+    assert 400 < max(used) <= 500
+
+
+def test_each_bounded_size_is_sampled_at_its_largest(tmp_path):
+    (tmp_path / "unit.c").write_text(UNIT)
+    samples = sizes.list_samples(chip_of(BOUNDED, tmp_path).instrs["gemm"])
+    values = [tuple(size.value for size in one.sizes) for one in samples]
+    assert values == [(20, 4, 20), (1, 1, 1), (11, 2, 7), (499, 1, 1), (1, 4, 1), (1, 1, 250)]
+
+
+LAYER_ENGINE = """
+instr conv(y: i8[H, W, O], x: i8[(H - 1) * DOWN + R, (W - 1) * ACROSS + S, C], w: i8[O, R, S, C], by: i32)
+    any    1 <= H <= 512, 1 <= W <= 512, 1 <= O <= 512, 1 <= C <= 512
+    any    1 <= R <= 8, 1 <= S <= 8, 1 <= DOWN <= 8, 1 <= ACROSS <= 8
+    assume ((H - 1) * DOWN + R) * ((W - 1) * ACROSS + S) * C <= 300
+    does
+        let acc: i32[H, W, O]
+        acc[h, v, o] += x[DOWN * h + r, ACROSS * v + s, c] * w[o, r, s, c]
+        y[h, v, o] = saturate(acc[h, v, o] >> by, i8)
+"""
+
+
+def test_a_unit_that_takes_whole_layers_gets_their_strides_and_what_fits_its_buffer(tmp_path):
+    does = [
+        "t[h, v, o] += x[h + r, 2 * v + s, c] * w[o, r, s, c]",
+        "y[h, v, o] = saturate(t[h, v, o] >> 9, i8)",
+    ]
+    tensors = {"x": "i8[9, 13, 5]", "w": "const i8[6, 3, 3, 5]", "t": "i32[7, 6, 6]", "y": "i8[7, 6, 6]"}
+    chip, workload = chip_of(LAYER_ENGINE, tmp_path), workload_of({"does": does, "tensors": tensors})
+    space, inputs = Space(workload, chip, 1), reference.draw_inputs(workload)
+    match = max(space.matches, key=lambda one: one.instr.does.points * one.utilization)
+    chosen = {size.name: size.value for size in match.instr.sizes}
+    assert {chosen["DOWN"], chosen["ACROSS"]} == {1, 2} and 200 < match.instr.operand("x").size <= 300
+    schedule = space.usual(next(space.tilings(match, space.blocks(match)[0])))
+    np.testing.assert_array_equal(outputs(schedule, chip, inputs), reference.evaluate(workload, inputs))
+
+
 def test_costs_and_keys_follow_the_sizes(tmp_path):
     text = (
         ENGINE
@@ -146,6 +196,9 @@ def test_costs_and_keys_follow_the_sizes(tmp_path):
         ("any 1 <= C <= 4, 1 <= D <= 4", "no operand's shape uses the size `D`"),
         ("any 1 <= C <= 4, 1 <= C <= 4", "already the name of something else"),
         ("any 1 <= C <= 4\n    emit y[3] = x[3]", "outside `y`, whose extent here is 3, where `C` is 3"),
+        ("any 1 <= C <= 4\n    assume C * C > 4", "rules out small sizes"),
+        ("any 2 <= C <= 4\n    assume C * C < 4", "rules out small sizes"),
+        ("any 1 <= C <= 1 << 21", "bound the sizes together"),
         ("any 1 <= C <= 4\n    enter llvm.f(C)", "unknown name `C`"),
     ],
 )

@@ -244,3 +244,23 @@ def test_placed_operands_regions_and_a_counter(tmp_path):
     assert [call.name for call in clear.calls] == ["llvm.clear", "begin", "end"]
     assert counter.name == "cycles"
     assert counter.sources == clear.sources != ()
+
+
+@pytest.mark.parametrize(
+    ("value", "dtype"),
+    [
+        ("saturate(i64(a[n]) * a[n] >> 40, i32)", "i64"),
+        ("i32(round(f32(a[n]) / a[n]))", "f32"),
+        ("i64(a[n]) * a[n]", "i32"),
+        ("i16(a[n]) >> 1", "i32"),
+    ],
+)
+def test_a_widening_cast_counts_where_it_can_change_the_result(value, dtype, described):
+    text = f"instr scale(y: i32[4], a: i32[4])\n    does y[n] = {value}\n"
+    assert described(text).instrs["scale"].does.dtype == DTYPES[dtype]
+
+
+def test_a_cost_sees_its_familys_numbers(described):
+    family = "instr add(c: i32[N], a: i8[N])\n    each N in 4, 8\n    does c[n] += a[n]\n"
+    costs = described(family + CHIP + "    cost add(latency = 2 * N cycle)\n").chip.costs
+    assert {name: cost.latency for name, cost in costs.items()} == {"add_4": 8, "add_8": 16}

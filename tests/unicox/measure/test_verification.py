@@ -192,3 +192,16 @@ def test_an_emit_that_loses_nan_passes_with_a_note(tmp_path):
     loses, keeps = verify([hwdesc.load(tmp_path / "units.hw")])
     assert (loses.status, keeps.status, keeps.note) == ("native", "native", None)
     assert re.match(r"it is exact only for finite values: c\[\d\] should be nan", loses.note)
+
+
+def test_a_unit_that_overwrites_is_told_so_with_its_smallest_sizes(tmp_path):
+    (tmp_path / "unit.c").write_text(
+        "void total(int *y, signed char *x, int n) { for (*y = 0; n--;) *y += x[n]; }"
+    )
+    (tmp_path / "unit.hw").write_text(
+        'use "unit.c"\ninstr total(y: i32[1], x: i8[1, N])\n    any 1 <= N <= 64\n'
+        "    does y[m] += x[m, n]\n    emit total(addr(y), addr(x), N)\n"
+    )
+    [result] = verify([hwdesc.load(tmp_path / "unit.hw")])
+    [mistake] = result.mistakes
+    assert "where N = 1" in mistake.message and "overwrites `y`" in mistake.hint

@@ -53,6 +53,19 @@ def test_match_takes_a_model(folder):
     assert call("match", "absent.onnx")[0] == call("match", "bert", "--dim", "batch=3")[0] == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("net/Relu;" + "net/BiasAdd;" * 20, "net/Relu"), ("a" * 99 + "b" * 99, "a" * 28 + "..." + "b" * 28)],
+)
+def test_a_long_name_is_short_in_a_table_and_whole_in_json(name, shown, folder):
+    model = dense()
+    model.graph.node[0].name = name
+    onnx.save(model, "m.onnx")
+    arguments = "match", "m.onnx", "--dim", "batch=3", "--only", shown
+    assert call(*arguments)[1].splitlines()[2].split()[0] == shown
+    assert {row["workload"] for row in json.loads(call(*arguments, "--json")[1])["rows"]} == {name}
+
+
 def test_a_model_becomes_a_file_a_table_and_a_report(folder):
     onnx.save(dense(), "m.onnx", save_as_external_data=True, location="weights.bin")
     arguments = "compile", "m.onnx", "--dim", "batch=3", "-o", "m.so", "--store", "s.db", "--trials", 3

@@ -45,6 +45,12 @@ UNITS = {
         "bias: i32[8], times: i64[8], shift: u8[8], zero: i32",
         "shift < 31, 0 <= times < 1 << 31",
     ),
+    "two stages": (
+        "rounding_shift_away((rounding_shift_away((i64(acc[m, n]) + (bias[n] << up)) * gain[n], down) - zero)"
+        " * scale, shift)",
+        "bias: i16[8], up: u8, gain: i16[8], down: u8, zero: i32, scale: i16, shift: u8",
+        "up < 32, down < 64, shift < 64",
+    ),
     "shift": ("(acc[m, n] + bias[n]) >> shift", "bias: i32[8], shift: u8", "shift < 32"),
 }
 
@@ -86,6 +92,11 @@ def test_the_nearest_numbers_are_one_step_off_as_often_as_is_said(name, tmp_path
     row, errors = both(*dense(SCALES), unit(name, tmp_path), requantize="unit")
     assert row.instr == "engine" and 0 < row.off_by_one < 0.01
     assert np.abs(errors).max() <= 1 and np.count_nonzero(errors) <= 3 * row.off_by_one * errors.size + 5
+
+
+def test_a_short_bias_is_shifted_and_a_second_scaling_is_left_out(tmp_path):
+    row, errors = both(*dense(SCALES / 16, step=0.02), unit("two stages", tmp_path), requantize="unit")
+    assert row.instr == "engine" and row.off_by_one < 0.01 and np.abs(errors).max() <= 1
 
 
 def test_by_default_an_inexact_unit_is_not_used_and_the_row_says_what_would_help(tmp_path):

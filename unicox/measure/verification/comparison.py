@@ -9,7 +9,7 @@ import numpy as np
 
 from hwdesc import tir
 from hwdesc.errors import Diagnostic, Error
-from hwdesc.model import Interval, Operand
+from hwdesc.model import Interval, Operand, expr
 from unicox.measure.outcomes import FINITE_ONLY
 from unicox.measure.sites import Call, Caller
 from unicox.measure.verification import harness, samples, steering
@@ -86,7 +86,23 @@ def _explain(trial: "_Trial", number: int, fault: str, run: Run) -> Diagnostic:
         lines.append(f"in the form `{form.name}`")
     if awkward := not trial.is_compact and not run.find_fault(_Trial(program, layouts(program)[0], alone)):
         lines.append(_memory(program, trial.layout))
-    return Diagnostic("\n    ".join(lines), form.instr.location, _hint(program, case, awkward))
+    hint = _suspect_overwriting(trial, run) or _hint(program, case, awkward)
+    return Diagnostic("\n    ".join(lines), form.instr.location, hint)
+
+
+def _suspect_overwriting(trial: "_Trial", run: Run) -> str | None:
+    """A hint, if the `emit` gives what `does` would without the old value of its result."""
+    program, last = trial.program, trial.program.form.instr.statements[-1]
+    if len(program.calls) > 1 or last.combiner == "=" or not last.reduction:
+        return None
+    name, written = program.output.name, program.output.operand
+    start = np.full_like(trial.batch[name], expr.identity(last.combiner, written.dtype))
+    if run.find_fault(replace(trial, expected_of={**trial.batch, name: start})):
+        return None
+    return (
+        f"the `emit` overwrites `{written.name}`, but `{last.combiner}` combines with its old value; "
+        "to say that, reduce into a `let`, and assign that with `=`"
+    )
 
 
 def _shrink(trial: "_Trial", case: Batch, fault: str, run: Run) -> tuple[Batch, str]:
@@ -112,9 +128,10 @@ class _Trial:
     batch: Batch
     is_compact: bool = False
     is_nonfinite: bool = False
+    expected_of: Batch | None = None  # what the reference runs on, if not the batch
 
     def __post_init__(self) -> None:
-        self._outcome = simulate(self.program, self.batch)
+        self._outcome = simulate(self.program, self.expected_of or self.batch)
         self._fair = np.flatnonzero(self._outcome.is_fair)
         names = (port.name for port in self.program.ports)
         self._before = {name: self._arena(name, self.batch[name][self._fair]) for name in names}
