@@ -4,7 +4,7 @@ samplers    top-1 on a held-out meaning, after measuring 1, 5 and 10% of its pro
 methods     the same at 10% with each method, and what becomes of the other meanings
 hardware    a known meaning on other hardware: the smallest simulated array is held out
 forgetting  the first task's top-1 after four more in sequence
-stopwatch   the time that `unicox transfer` takes here for the instruction of `unicox new`
+stopwatch   `unicox transfer` on this machine, for the instruction of `unicox new` and small layers
 
 All but the last replay the dataset: a sampler sees a recorded time only when it asks for that.
 """
@@ -135,18 +135,22 @@ def forgetting(study: Study) -> None:
 
 
 def stopwatch(study: Study) -> None:
-    program = [sys.executable, "-m", "unicox"]
-    header("Seed", "Seconds", "Top-1: random", "Analytical", "Before", "After")
+    program, names = [sys.executable, "-m", "unicox"], ("random", "analytical", "before", "after")
+    small = [flag for path in sorted(study.dataset.glob("small/*.yaml")) for flag in ("--workloads", path)]
+    header(
+        "Seed", "Seconds", *(f"Top-1, {name}" for name in names), *(f"Error, {name}" for name in names[1:])
+    )
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([*program, "new", f"{folder}/npu"], check=True, capture_output=True)
+        old = next(study.dataset.glob("zen4-*.gz"))
         for seed in SEEDS:
             start = time.perf_counter()
-            flags = "-o", f"{folder}/npu.safetensors", "--seed", str(seed), "--old", study.dataset, "--json"
-            done = subprocess.run(
-                [*program, "transfer", f"{folder}/npu.hw", *flags], check=True, stdout=subprocess.PIPE
-            )
-            scores = [f"{own['top1']:.3f}" for own in json.loads(done.stdout)["rows"] if own["chip"] == "npu"]
-            row(seed, round(time.perf_counter() - start), *scores)
+            flags = "-o", f"{folder}/npu.safetensors", "--seed", str(seed), "--old", old, "--budget", "160"
+            command = *program, "transfer", f"{folder}/npu.hw", *small, *flags, "--json"
+            done = subprocess.run(command, check=True, stdout=subprocess.PIPE)
+            rows = [own for own in json.loads(done.stdout)["rows"] if own["chip"] == "npu"]
+            scores = [*(own["top1"] for own in rows), *(own["error"] for own in rows[1:])]
+            row(seed, round(time.perf_counter() - start), *(f"{score:.3f}" for score in scores))
 
 
 if __name__ == "__main__":

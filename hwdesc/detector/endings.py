@@ -5,6 +5,7 @@ instructions, computing stores among them. The ending that leaves least to the p
 the shortest. Where the only way out keeps low bits, the sums can still leave whole, a digit at a time.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,6 +50,7 @@ class _Shared(NamedTuple):
     target: Access
     replaced: int
     followed: dict[tuple, list[tuple[Pipeline, dict[str, Expr]]]]
+    unwanted: dict[tuple[Expr, ...], int]  # of a unit's steps, the first that can't be followed
 
 
 class _Helper(NamedTuple):
@@ -141,7 +143,7 @@ class _Search:
 
     def run(self, plain: Placement | Refusal) -> tuple[int, Placement] | Refusal:
         """The best placement, and how many steps it leaves."""
-        pipeline, target, replaced, _ = self._shared
+        pipeline, target, replaced, *_ = self._shared
         ways = self._list_ways(pipeline)
         refusal = plain if isinstance(plain, Refusal) and not self.match.source else None
         dtype, operation = self.around.tensors[target.tensor].dtype, self.match.workload.operation
@@ -337,7 +339,7 @@ class _Search:
     @cached_property
     def _shared(self) -> _Shared:
         key = *(fused.statement for fused in self.around.fused[:1]), self.around.before
-        return self.shared.get(key) or self.shared.setdefault(key, _Shared(*self._read_epilogue(), {}))
+        return self.shared.get(key) or self.shared.setdefault(key, _Shared(*self._read_epilogue(), {}, {}))
 
     @cached_property
     def _read(self) -> frozenset[str]:
@@ -471,12 +473,17 @@ class _Search:
 
     def _find_unwanted(self, pipeline: Pipeline) -> str | None:
         """The instruction's first step that the epilogue lacks, and that no operand can make harmless."""
-        steps, operands = self.finish.steps, self._list_operands(self.instr, self.finish)
-        for count, step in enumerate(steps, 1):
-            if not any(pipeline.follow(steps[:count], operands)):
-                value = Load(Tensor("...", pipelines.find_hole(step).tensor.dtype, ()), ())
-                return str(pipelines.join_steps([step], value)).replace(FREE, "")
-        return None
+        steps, unwanted = self.finish.steps, self._shared.unwanted
+        if steps not in unwanted:
+            operands = self._list_operands(self.instr, self.finish)
+            operands = replace(operands, barred=dict.fromkeys(operands.barred, ()))
+            unwanted[steps] = bisect_left(
+                range(len(steps)), True, key=lambda at: not any(pipeline.follow(steps[: at + 1], operands))
+            )
+        if (step := next(iter(steps[unwanted[steps] :]), None)) is None:
+            return None
+        value = Load(Tensor("...", pipelines.find_hole(step).tensor.dtype, ()), ())
+        return str(pipelines.join_steps([step], value)).replace(FREE, "")
 
 
 def _make_side(instr: Instr, name: str, value: Expr, own: Steps) -> Side:

@@ -39,6 +39,7 @@ from unicox.schedule.figures import Figures
 _COLUMNS = 3  # tiles in a panel; with 4 and 8 rows, they fill 16 and 32 registers
 _MOST_ROWS = 8  # tiles in a block of accumulators
 _MOST_STEPS = 32  # in a pass, whose unpacked tiles stay in the first cache
+_MOST_TOTALS = 16 << 10  # bytes, which lie on the stack
 _LARGEST_TILE = 256  # elements, which are unpacked as one vector
 _LEAST_CALLS_PER_THREAD = 512
 _TO_SCALE, _TO_UNPACK = 4, 0.75  # calls that take as long as doing so to a tile, roughly as on a Zen 4
@@ -145,7 +146,7 @@ class Panels:
     @property
     def columns(self) -> int:
         """The tiles across a panel."""
-        return min(_COLUMNS, ceil_div(self.product.columns, self.width))
+        return balance_size(ceil_div(self.product.columns, self.width), _COLUMNS)
 
     @property
     def count(self) -> int:
@@ -171,8 +172,8 @@ class Panels:
 
     @property
     def span(self) -> int:
-        """How many blocks of rows share an unpacked pass. Their totals take half of the first cache."""
-        room = 0 if self.figures.small else self.figures.levels[0].size // 2
+        """How many blocks of rows share an unpacked pass. Their totals stay in the first cache."""
+        room = 0 if self.figures.small else min(self.figures.levels[0].size / 2, _MOST_TOTALS)
         most = int(room // (self.rows * self.columns * self.instr.written.size * _F32.bytes))
         return balance_size(self.row_blocks, max(most, 1))
 
@@ -282,14 +283,8 @@ def _match(chip: Chip, x: DType, bits: int) -> Sequence[Match]:
 def _is_usable(match: Match, product: Product) -> bool:
     """Whether a call takes whole tiles of just the two factors, and leaves its sums to the processor."""
     instr, offsets = match.instr, match.binding.offsets
-    if match.binding.split:
-        return False
-    if (
-        match.placement
-        or instr.windowed
-        or len(instr.inputs) != 2
-        or not all(d.axes for d in match.dimensions)
-    ):
+    is_plain = not (match.placement or match.binding.split or instr.windowed) and len(instr.inputs) == 2
+    if not is_plain or not all(dimension.axes for dimension in match.dimensions):
         return False
     x, weights = (_find_operand(match, name) for name in ("x", "weights"))
     m, n, k = (_find_dimension(match, axis) for axis in "mnk")

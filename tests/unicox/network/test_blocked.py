@@ -179,9 +179,9 @@ def test_any_described_instruction_serves(tmp_path, operands, does):
     assert products(compare(net, *results, chip=chip))[0].instr == "made_up"
 
 
-def test_without_an_instruction_the_weights_stay_narrow_and_the_table_says_why(tmp_path):
-    net, chip = Builder(), chip_of("instr add(c: f32[4], a: f32[4])\n    does c[n] += a[n]", tmp_path)
-    network = compare(net, multiply(net, (2,), 128, 96), chip=chip)
+def test_without_an_instruction_the_weights_stay_narrow_and_the_table_says_why():
+    net = Builder()
+    network = compare(net, multiply(net, (2,), 128, 96, accuracy_level=4), chip="gemmini")
     assert network.coverage == 0 and "narrow weights" in products(network)[0].reason
     assert count_bytes(network) == 96 * (64 + 16)
 
@@ -217,6 +217,28 @@ def test_plain_c_gives_the_peers_results(tmp_path):
     found = run_exported(unicox.compile(model, chip, trials=0), net.feeds)
     for pair in zip(found, run_peer(model, net.feeds), strict=True):
         assert_close(*pair)
+
+
+def test_several_sizes_share_one_copy():
+    net = Builder()
+    model = net.model(multiply(net, (20,), 256, 96, accuracy_level=4), shapes={"x0": ["tokens", 256]})
+    network = unicox.compile(model, trials=0, dims={"tokens": [1, 20]})
+    assert count_bytes(network.at(tokens=1)) == 96 * (128 + 32)
+    assert_same(network(x0=net.feeds["x0"][:1]), network(**net.feeds)[:1], atol=1e-5)
+
+
+def test_an_instruction_that_loses_nan_is_left_out(tmp_path):
+    (tmp_path / "unit.c").write_text(
+        "void unit(float *c, float *a, float *b) {"
+        " for (int n = 0; n < 4; n++) c[n] += *a == *a ? *a * b[n] : 0; }"
+    )
+    text = "instr unit(c: f32[4], a: f32[1], b: f32[4, 1])\n    does c[n] += a[k] * b[n, k]\n"
+    net, chip = (
+        Builder(),
+        chip_of(f'use "unit.c"\n{text}    emit unit(addr(c), addr(a), addr(b))\n', tmp_path),
+    )
+    model = net.model(multiply(net, (), 64, 16, x=net.input(np.resize(f32([1, np.nan]), (1, 64)))))
+    assert np.isnan(unicox.compile(model, chip, trials=0)(**net.feeds)).all()
 
 
 def test_estimate_and_match_know_the_instruction(tmp_path):
