@@ -219,14 +219,14 @@ def _list_clamps(dtype: DType, levels: range) -> list[Expr]:
 
 
 def _find_zero(staircase: Staircase) -> int:
-    """The zero point: what is added after the last scaling or rounding."""
-    steps = staircase.scaling.steps
-    scaled = (
-        at
-        for at, one in enumerate(steps, 1)
-        if rounds(one) or ROLES.get(typed.operator_of(one)) in ("factor", "count")
-    )
-    return int(np.median(staircase.scaling.find_line(max(scaled, default=len(steps)))[1]))
+    """The zero point: a whole number added after the last scaling, or else what follows the last rounding."""
+    scaling, steps = staircase.scaling, list(enumerate(staircase.scaling.steps, 1))
+    scaled = [at for at, one in steps if ROLES.get(typed.operator_of(one)) in ("factor", "count")]
+    added = np.unique(scaling.find_line(max(scaled, default=len(steps)))[1])
+    if len(added) == 1 and added[0] % 1 == 0:
+        return int(added[0])
+    rounded = [at for at, one in steps if rounds(one)]
+    return int(np.median(scaling.find_line(max([*scaled, *rounded], default=len(steps)))[1]))
 
 
 def _find_input(finish: Finish) -> DType:

@@ -99,6 +99,14 @@ def test_a_short_bias_is_shifted_and_a_second_scaling_is_left_out(tmp_path):
     assert row.instr == "engine" and row.off_by_one < 0.01 and np.abs(errors).max() <= 1
 
 
+def test_a_zero_point_that_onnx_adds_before_rounding_is_the_units_too(tmp_path):
+    net, scales = Builder(0), f32(np.arange(9001, 9801, 100) / 2**23)
+    x, w = net.input(net.drawn(i8, 300, 32)), net.drawn(i8, 32, 8)
+    y = net.QLinearMatMul(x, f32(1), i8(0), w, scales, np.zeros(8, i8), f32(1), i8(-37))
+    row, errors = both(net.model(y), net.feeds, unit("two stages", tmp_path))
+    assert (row.instr, row.off_by_one) == ("engine", 0) and not errors.any()
+
+
 def test_by_default_an_inexact_unit_is_not_used_and_the_row_says_what_would_help(tmp_path):
     row, errors = both(*dense(SCALES), unit("narrow", tmp_path))
     assert row.instr is None and row.off_by_one is None and not errors.any()
