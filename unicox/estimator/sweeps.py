@@ -20,10 +20,9 @@ _TO_END_A_SUM = 40  # operations, in which the lanes of a row's sum are combined
 def summarize(group: Rows | Opaque, figures: Figures, threads: int) -> Summary:
     if isinstance(group, Rows):
         return Summary(tuple(_sweep_node(node, group, figures, threads) for node in group.nodes))
-    is_scatter = isinstance(group, Scatter)  # of which only the updates count, as if it works in place
-    sources, result = (
-        (group.sources[1:], group.sources[-1]) if is_scatter else (group.sources, group.results[0])
-    )
+    sources, result = group.sources, group.results[0]
+    if isinstance(group, Scatter):  # it works in place, so only the updates count
+        sources, result = sources[1:], sources[-1]
     points = max(tensor.size for tensor in (*sources, result))
     read, written = [*map(_as_array, sources)], _as_array(result)
     return Summary((sweep(read, written, points, 1, FOREIGN_OPERATIONS, 1),))

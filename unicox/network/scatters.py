@@ -6,7 +6,7 @@ writes in the order of the tensor under them, and its result is the same view of
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import reduce
 from math import prod
 from typing import NamedTuple
 
@@ -100,8 +100,9 @@ class Scatters:
                 "select", typed.apply("<", index, 0), typed.apply("+", index, axis.extent), index
             )
             start = typed.apply("+", start, typed.apply("*", index, axis.stride))
-        flags = (typed.cast(test, DTYPES["i32"]) for test in tests)
-        is_outside: Expr = reduce(partial(typed.apply, "|"), flags, typed.make_number(0, DTYPES["i32"]))
+        is_outside: Expr = typed.make_number(0, DTYPES["i32"])
+        for test in tests:
+            is_outside = typed.apply("|", is_outside, typed.cast(test, DTYPES["i32"]))
         axes = {f"i{at}": extent for at, extent in enumerate(shape) if extent > 1}
         check = define(self.graph.new_name(), is_outside, {}, axes, "max=", (origin,))
         starts = define(self.graph.new_name(), start, axes, origins=(origin,))

@@ -16,7 +16,7 @@ import numpy as np
 
 from hwdesc.model import Chip, ceil_div
 from unicox.cost import models
-from unicox.cost.shortlisting import shortlist
+from unicox.cost.shortlisting import Model, shortlist
 from unicox.network import budget, grouping, lowering, served
 from unicox.network.graph import Graph, Node
 from unicox.network.grouping import Group, Rows
@@ -104,9 +104,8 @@ def _agree_on_packings(plans: Sequence[Plan], chip: Chip, threads: int, model: A
     families: list[tuple[set[Hashable], list[budget.Task]]] = []
     for plan in plans:
         for task in budget.list_tasks(grouping.list_served(plan.groups), chip, threads, plan.room):
-            weights = {_identify(group.nodes[0], plan.graph) for group in task.groups if not group.bands} - {
-                ()
-            }
+            layers = (group.nodes[0] for group in task.groups if not group.bands)
+            weights = {own for node in layers if (own := _identify(node, plan.graph))}
             related = [family for family in families if family[0] & weights]
             families = [family for family in families if not family[0] & weights]
             tasks = [task, *(one for _, own in related for one in own)]
@@ -130,10 +129,7 @@ def _choose_packing(spaces: Sequence[Space], model: Any) -> str:
         """How many sizes can't take it, and what it costs the others."""
         for space, ranker, own in zip(spaces, rankers, costs, strict=True):
             if packing not in own:
-                bound = Bound.from_space(space, packing)
-                own[packing] = (
-                    shortlist(bound, ranker, models.is_ours(ranker))[0].cost if bound.is_kept else inf
-                )
+                own[packing] = _predict_cost(Bound.from_space(space, packing), ranker)
         ratios = [own[packing] / min(own.values()) for own in costs if own[packing] < inf]
         return len(spaces) - len(ratios), sum(ratios)
 
@@ -146,6 +142,10 @@ def _choose_packing(spaces: Sequence[Space], model: Any) -> str:
             f"no packing of `{spaces[0].workload.name}` suits all sizes, so some have their own copy"
         )
     return best
+
+
+def _predict_cost(space: Bound, ranker: Model) -> float:
+    return shortlist(space, ranker, models.is_ours(ranker))[0].cost if space.is_kept else inf
 
 
 def place_weights(lowerings: Sequence[Lowering]) -> tuple[np.ndarray, list[dict[str, int]]]:

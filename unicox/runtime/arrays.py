@@ -97,11 +97,9 @@ def check_writable(tensor: Tensor, given: Any) -> np.ndarray:
 
 def is_same(one: np.ndarray, other: np.ndarray) -> bool:
     """Whether two arrays of one shape are views of the same elements, in the same order."""
-    return one is other or (one.ctypes.data, one.strides, one.dtype) == (
-        other.ctypes.data,
-        other.strides,
-        other.dtype,
-    )
+    if one is other:
+        return True
+    return one.ctypes.data == other.ctypes.data and one.strides == other.strides and one.dtype == other.dtype
 
 
 def is_plain(array: np.ndarray) -> bool:

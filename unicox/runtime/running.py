@@ -51,14 +51,12 @@ class Runner:
         kernel.check_machine(code)
         program, tensors = code.program.merged, code.program.tensors
         assert code.weights is not None
-        arena = arrays.allocate(program.arena.size)
+        self._arena = arrays.allocate(program.arena.size)
         self.arrays = {name: arrays.empty(tensors[name]) for name in (*program.inputs, *program.outputs)}
         self.arrays |= arrays.split(code.weights, program.packed, tensors)
-        self.arrays |= arrays.split(arena, program.arena, tensors)
-        for name, home in (
-            *code.program.homes.items(),
-            *((old, new) for new, old in program.updates.items()),
-        ):
+        self.arrays |= arrays.split(self._arena, program.arena, tensors)
+        updated = {old: new for new, old in program.updates.items()}
+        for name, home in {**code.program.homes, **updated}.items():
             self.arrays[name] = self.arrays[home].reshape(tensors[name].array_shape)
         ports = {
             name: replace(tensors[name], name=program.get_label(name))
@@ -66,16 +64,11 @@ class Runner:
         }
         self.inputs = {ports[name].name: (ports[name], self.arrays[name]) for name in program.inputs}
         self._steps = code.program.run
-        self._copied = [
-            (ports[n], self.arrays[n]) for n in program.inputs if n not in program.updates.values()
-        ]
+        self._copied = [(ports[name], self.arrays[name]) for name in program.inputs if name not in updated]
         self._outputs = [(ports[name], self.arrays[name]) for name in program.outputs]
         self._checks = [(self.arrays[name], message) for name, message in program.checks.items()]
         spans = ((program.arena.offsets[name], tensors[name].bytes) for name in program.checks)
-        self._arena, self._flags = (
-            arena,
-            np.array([at + n for at, size in spans for n in range(size)], np.intp),
-        )
+        self._flags = np.array([start + at for start, size in spans for at in range(size)], np.intp)
         self._turn = kernel.DEVICE if program.exclusive else nullcontext()
         passed = {name: tvm_ffi.from_dlpack(arrays.as_bytes(array)) for name, array in self.arrays.items()}
         self._calls = [(code.loaded[s.name], [passed[name] for name in s.parameters]) for s in program.run]

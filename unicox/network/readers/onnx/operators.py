@@ -10,6 +10,7 @@ from unicox.network.readers.onnx import (
     einsum,
     fused,
     fused_attention,
+    grouped_attention,
     quantized,
     resizing,
     sampling,
@@ -20,12 +21,12 @@ from unicox.network.readers.onnx.converter import TVM_CONVERTERS
 from unicox.network.readers.onnx.signatures import CONTRIBUTED
 
 STANDARD = "", "ai.onnx"
+_FUSED = {**fused.CONVERTERS, **fused_attention.CONVERTERS, **grouped_attention.CONVERTERS}
 OWN = {
     **quantized.STANDARD,
     **quantized.CONTRIBUTED,
     **einsum.CONVERTERS,
-    **fused.CONVERTERS,
-    **fused_attention.CONVERTERS,
+    **_FUSED,
     **arithmetic.CONVERTERS,
     **resizing.CONVERTERS,
     **sampling.CONVERTERS,
@@ -63,7 +64,7 @@ def has_schema(node: onnx.NodeProto) -> bool:
 
 
 def is_supported(node: onnx.NodeProto) -> bool:
-    if format_kind(node) in (*fused.CONVERTERS, *fused_attention.CONVERTERS):
+    if format_kind(node) in _FUSED:
         return True
     if node.domain == CONTRIBUTED:
         return node.op_type in (*quantized.CONTRIBUTED, *_CONTRIBUTED_TO_TVM)
