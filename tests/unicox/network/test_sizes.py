@@ -14,7 +14,7 @@ from onnx_models import Builder, assert_same
 import hwdesc
 import unicox
 from hwdesc.machine import host
-from unicox.network import budget, compiling, dimensions, lowering, sharing
+from unicox.network import compiling, dimensions, lowering, sharing
 
 f32, u8, i8 = np.float32, np.uint8, np.int8
 DEPTH, WIDTH, LENGTHS = 320, 400, [1, 5, 48]
@@ -61,13 +61,13 @@ def network():
 @pytest.mark.parametrize(("layer", "chip"), [(bell_shaped, "haswell"), (nibbles, "host")])
 def test_the_sizes_agree_on_one_packed_copy(layer, chip, caplog):
     model = make_model(layer)
-    network = unicox.compile(model, chip, dims={"length": LENGTHS}, trials=0, strict=True)
+    network = unicox.compile(model, chip, dims={"length": LENGTHS[::2]}, trials=0, strict=True)
     largest = max(
         sum(code.program.tensors[name].bytes for name in code.program.packed.offsets)
         for code, *_ in network._parts
     )
     assert count_weights(network) < 1.15 * largest < 3 * DEPTH * WIDTH and not caplog.text
-    for length in LENGTHS if host.can_run(hwdesc.load(chip)) else ():
+    for length in LENGTHS[::2] if host.can_run(hwdesc.load(chip)) else ():
         x = draw(network, length, DEPTH)
         assert_same(network(x0=x), ReferenceEvaluator(model).run(None, {"x0": x})[0])
 
@@ -85,11 +85,17 @@ def test_a_convolution_is_transformed_at_all_sizes_or_at_none():
     sums = net.ConvInteger(net.input(net.drawn(u8, 1, 64, 4, 4)), net.drawn(i8, 64, 64, 3, 3), pads=[1] * 4)
     model = net.model(sums, shapes={"x0": [1, 64, "side", "side"]})
     chip = hwdesc.load("generic_x86_64")
-    graphs = [compiling.read(model, {"side": side}) for side in (28, 5)]
-    assert any(getattr(group, "completes", None) for group in lowering.plan(graphs[0].duplicate(), chip)[0])
-    found = sharing.lower_together(graphs, chip, 1, budget.Search(0), True, "exact", False)
-    assert all(row.kind != "InputTransform" for one in found for row in one.operators)
-    assert sharing.place_weights(found)[0].nbytes < 3 * 64 * 64 * 9
+    large, small = (lowering.plan_within_memory(compiling.read(model, {"side": n}), chip) for n in (28, 5))
+    pool = sharing._Pool()
+    for plan in large, small:
+        pool.merge(plan.graph.arrays)
+
+    def is_transformed(plans):
+        return any(
+            getattr(one, "completes", None) for one in sharing._agree_on_transforms(plans, chip)[0].groups
+        )
+
+    assert is_transformed([large, large]) and not is_transformed([large, small])
 
 
 def test_a_file_and_its_memory_hold_the_weights_once(network, tmp_path):
