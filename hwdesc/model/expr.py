@@ -325,7 +325,7 @@ def saturate(value: Expr, source: DType, target: DType) -> Cast:
 def compute_fixed_point(operator: str, dtype: DType, left: Any, right: Any) -> Any:
     """One of the `FIXED_POINT` operators, on integers or on arrays that are wide enough for a product.
 
-    A shift's count is clamped to the type's bit positions.
+    A shift's count is clamped to the type's bit positions, and a shift needs no more bits than the type's.
     """
 
     def cap(value: Any, most: int) -> Any:
@@ -333,8 +333,8 @@ def compute_fixed_point(operator: str, dtype: DType, left: Any, right: Any) -> A
 
     if operator.startswith("rounding_shift"):
         count = cap(right * (right > 0), dtype.bits - 1)
-        is_lowered = operator.endswith("away") & (left < 0) & (count > 0)
-        return left + (1 << count >> 1) - is_lowered >> count
+        mask, is_lowered = ~(-1 << count), operator.endswith("away") & (left < 0)
+        return (left >> count) + (left & mask > (mask >> 1) + is_lowered)
     if operator == "high_multiply":
         return left * right >> dtype.bits
     half = 1 << dtype.bits - 2 if operator == "rounding_high_multiply" else 0

@@ -25,7 +25,7 @@ def apply_operator(operator: str, arguments: Sequence[np.ndarray], dtype: DType)
         return np.asarray(wide, dtype.computed.numpy)
     if operator in expr.FIXED_POINT:
         compute = partial(expr.compute_fixed_point, operator, dtype)
-        if dtype.largest < 2**31:
+        if dtype.values.high < (2**63 if operator.startswith("rounding_shift") else 2**31):
             return np.asarray(compute(*(one.astype(np.int64) for one in given))).astype(dtype.carrier.numpy)
         exact = np.frompyfunc(compute, 2, 1)(*(one.astype(object) for one in given))
         return np.asarray(exact).astype(dtype.carrier.numpy)

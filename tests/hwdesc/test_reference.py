@@ -12,6 +12,8 @@ from hwdesc import reference
 from hwdesc.errors import Location
 from hwdesc.language.workload_file import parse_workloads
 from hwdesc.model.chip import Instr, Operand
+from hwdesc.model.dtypes import DTYPES
+from hwdesc.reference.operators import apply_operator
 
 
 def workload(does, tensors, **rest):
@@ -250,3 +252,15 @@ def test_wrong_arguments_are_refused():
         reference.evaluate(case, inputs | {"x": inputs["w"]})
     with pytest.raises(hwdesc.Error, match="a position in `y`"):
         reference.evaluate_at(case, inputs, np.array([[0, 3]]))
+
+
+@pytest.mark.parametrize("operator", ["rounding_shift", "rounding_shift_away"])
+@pytest.mark.parametrize("count", [-1, 0, 1, 2, 62, 63, 64])
+def test_a_rounding_shift_of_64_bits_is_exact_at_the_ends_and_at_ties(operator, count):
+    values = [-(2**63), -(2**62) - 1, -(2**62), -(2**61), -6, -3, -1, 0, 1, 3, 6, 2**61, 2**62, 2**63 - 1]
+    divisor = 2 ** min(max(count, 0), 63)
+    signs = [-1 if value < 0 and operator.endswith("away") else 1 for value in values]
+    expected = [
+        s * ((2 * s * value + divisor) // (2 * divisor)) for s, value in zip(signs, values, strict=True)
+    ]
+    assert apply_operator(operator, [np.array(values), np.array(count)], DTYPES["i64"]).tolist() == expected
