@@ -4,7 +4,8 @@ Each block of weights has a list of calls, which `unicox.codegen.cpu.binning` ma
 *unit* is what one slot of a call holds for the whole block. One that breaks the `assume` by itself first
 tries to *slide*, if the partner's elements lie in a row: it leaves its last weight to the next unit, and may
 also start one place early, so that other neighbours are summed together. Failing that, it is split into equal
-parts. Each unit or part then joins the first recent call that it fits, or starts another.
+parts. Batch by batch, each unit or part then joins the first call that it fits, or starts another. Those
+that exceed an even share of the bounds most go first.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from hwdesc.detector import Dimension, Match, Split
 from hwdesc.model import Instr, Interval, Tensor, Workload, ranges
 from unicox.schedule.layout import Layout
 
-RECENT_CALLS = 48  # that a part may join
+BATCH = 200  # parts that are sorted into calls together
 LEAST_SHARE = 0.75  # of the peak without splitting, from which splitting may still win
 
 _SPREADS_IN_A_RANGE = 8  # trained weights, scaled to fill their range, reach about 4 deviations either way
@@ -112,12 +113,13 @@ def estimate_surplus(match: Match, tiles: int) -> float:
     if not (split := match.binding.split):
         return 1.0
     is_broadcast = all(d.reduction for d in match.operand_dimensions(split.partner))
-    return _estimate(match, split, tiles, RECENT_CALLS, _find_row(match, split) if is_broadcast else None)
+    return _estimate(match, split, tiles, BATCH, _find_row(match, split) if is_broadcast else None)
 
 
 def _estimate(match: Match, split: Split, tiles: int, steps: int, sliding: Dimension | None) -> float:
     instr, name = match.instr, match.binding.accesses[split.operand].tensor
     values, runs = ranges.bound_tensors(match.workload)[name], list_runs(instr, split)
+    most = max(_SAMPLED_UNITS // 2 // count_slots(instr, split), 1)  # steps, which are about a batch
     sample = _Sample(
         values.shifted(match.binding.offsets[split.operand]),
         guess_spread(replace(match.workload.tensors[name], range=values)),
@@ -128,8 +130,8 @@ def _estimate(match: Match, split: Split, tiles: int, steps: int, sliding: Dimen
         width=prod(instr.does.extents[index] for index in runs),
         run=prod(runs.values()),
         slots=count_slots(instr, split),
-        steps=min(steps, RECENT_CALLS),
-        row=min(sliding.tiles, RECENT_CALLS) if sliding else 0,
+        steps=min(steps, most),
+        row=min(sliding.tiles, most) if sliding else 0,
     )
     return _measure_surplus(sample)
 
@@ -182,7 +184,7 @@ class _Sample:
         if self.slots == 1:
             return len(parts)
         room, free, calls = np.tile(self.limits, (len(parts), 1)), np.full(len(parts), self.slots), 0
-        for part in parts:
+        for part in sorted(parts, key=lambda part: -(part - self.limits // self.slots).clip(0).sum()):
             call = int(((room[: calls + 1] >= part).all(1) & (free[: calls + 1] > 0)).argmax())
             room[call], free[call], calls = room[call] - part, free[call] - 1, max(calls, call + 1)
         return calls

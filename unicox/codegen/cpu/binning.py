@@ -14,7 +14,7 @@ from unicox.codegen.cpu import addressing, loops
 from unicox.codegen.cpu.listing import ListedCopy, Parts, read_index
 from unicox.codegen.cpu.positions import Position
 from unicox.schedule import splits
-from unicox.schedule.splits import RECENT_CALLS
+from unicox.schedule.splits import BATCH
 
 T = TypeVar("T")
 
@@ -31,6 +31,10 @@ def _write(buffer: Buffer, at: Index, value: Index) -> Stmt:
     return nodes.store(buffer, at, nodes.index(value).astype(str(buffer.dtype)))
 
 
+def _add(buffer: Buffer, at: Index, value: Expr) -> Stmt:
+    return _write(buffer, at, read_index(buffer, at) + value)
+
+
 def _fill(buffer: Buffer, first: Index, count: int, value: Index) -> Stmt:
     return nodes.loop("fill", count, lambda at: _write(buffer, first + at, value))
 
@@ -43,203 +47,241 @@ def _divide(weight: Expr, parts: Index, number: Index) -> Expr:
 
 
 class _Unit(NamedTuple):
-    """One slot of one step of a block's reduction. Along a sliding dimension, the `_Binner` says where."""
+    """One slot of one step of a list, which its `number` tells, or a piece of that row if units slide.
+
+    Such a one begins at `start`, and has the weights from `cursor` to `end`.
+    """
 
     block: Position
-    steps: Mapping[Dimension, Index]
-    slot: Index
+    kept: Mapping[Dimension, Index]
+    number: Index
+    start: Index = 0
+    cursor: Index = 0
+    end: Index = 0
+
+
+class _Waiting(NamedTuple):
+    """For each part of a batch, what its `_Unit` says, which of how many `parts` it is, and its `burden`.
+
+    That is by how much it exceeds a slot's even share of the bounds, or -1 once it has a call.
+    """
+
+    number: Buffer
+    start: Buffer
+    cursor: Buffer
+    end: Buffer
+    parts: Buffer
+    part: Buffer
+    burden: Buffer
 
 
 class _Binner:
     """Writes the loops that fill a `ListedCopy`.
 
-    `reach` is how far one part of the unit at hand can move each bounded sum: first upwards, then downwards.
-    For each of the recent calls, `room` is what is left of that, and `used` how many slots are taken.
-    Along a sliding dimension, the unit begins at `start`, and has the weights from `cursor` to `end`.
+    For each of the `count` parts that wait, `reach` is how far it can move each bounded sum: first upwards,
+    then downwards. For each call of the batch, `room` is what is left of that, and `used` its taken slots.
     """
 
     def __init__(self, copy: ListedCopy, packed: Buffer, targets: Parts[Buffer]) -> None:
         self.copy, self.packed, self.targets = copy, packed, targets
-        self.split, self.instr = copy.lists.split, copy.schedule.instr
-        self.sliding = copy.lists.sliding
+        self.split, self.instr, self.sliding = copy.lists.split, copy.schedule.instr, copy.lists.sliding
+        self.pooled = {d: d.tiles for d in copy.lists.pooled if d != self.sliding}
         self.runs = splits.list_runs(self.instr, self.split)
         self.lanes = splits.list_lanes(copy.tiling.match, self.split)
         extents = self.instr.does.extents
         self.groups = {index: extents[index] // length for index, length in self.runs.items()}
         self.sums = prod((*copy.lists.tiles.values(), *self.lanes.values(), *self.groups.values()))
         self.prelude: list[Stmt] = []
-        allocate = partial(nodes.allocate, dtype="int64", prelude=self.prelude)
-        self.total, self.parts, self.excess, self.chosen = (
-            allocate(name, size=1) for name in ("total", "parts", "excess", "chosen")
+        allocate, most = (
+            partial(nodes.allocate, dtype="int64", prelude=self.prelude),
+            BATCH + self.split.parts,
         )
-        self.start, self.cursor, self.end = (allocate(name, size=1) for name in ("start", "cursor", "end"))
-        self.reach = allocate("reach", size=2 * self.sums)
-        self.room = allocate("room", size=RECENT_CALLS * 2 * self.sums)
-        self.used = allocate("used", size=RECENT_CALLS)
+        self.total, self.count, self.cursor, self.parts, self.excess, self.chosen = (
+            allocate(name, size=1) for name in ("total", "count", "cursor", "parts", "excess", "chosen")
+        )
+        self.waiting = _Waiting(*(allocate(name, size=most) for name in _Waiting._fields))
+        self.reach, self.room = (allocate(name, size=most * 2 * self.sums) for name in ("reach", "room"))
+        self.used = allocate("used", size=most)
 
     def write(self) -> Stmt:
-        copy, count = self.copy, prod(self.copy.counts.values())
-        pooled = {dimension: dimension.tiles for dimension in copy.lists.pooled if dimension != self.sliding}
-        slots = 1 if self.sliding else copy.slots
+        count, total = prod(self.copy.counts.values()), read_index(self.total)
+        lists = loops.rolled("list", count, self.write_list)
+        clear = _write(self.total, 0, 0), _write(self.count, 0, 0)
+        return nodes.sequence([*self.prelude, *clear, lists, _write(self.targets.starts, count, total)])
 
-        def write_list(number: Index) -> Stmt:
-            body: list[Stmt] = [_write(self.targets.starts, number, read_index(self.total))]
-            at = dict.fromkeys(copy.tiling.block, 0) | _unflatten(copy.counts, number)
-            block = Position.from_numbers(copy.tiling, {d: at[d] for d in copy.tiling.block}, body)
-
-            def add(position: Index) -> Stmt:
-                step, slot = addressing.split(position, [prod(pooled.values()), slots])
-                steps = {d: at[d] for d in copy.lists.kept} | _unflatten(pooled, step)
-                return (self.add_row if self.sliding else self.add_unit)(
-                    _Unit(block, steps, slot), read_index(self.targets.starts, number)
-                )
-
-            has_room = copy.most_calls is None or nodes.at_most(read_index(self.total), copy.most_calls)
-            units = partial(loops.rolled, "unit", prod(pooled.values()) * slots, add)
-            return nodes.sequence([*body, nodes.branch(has_room, units)])
-
-        lists, end = (
-            loops.rolled("list", count, write_list),
-            _write(self.targets.starts, count, read_index(self.total)),
-        )
-        return nodes.sequence([*self.prelude, _write(self.total, 0, 0), lists, end])
-
-    def add_row(self, unit: _Unit, first: Index) -> Stmt:
-        """Add the units along the sliding dimension, each of which takes up where the last one ended."""
+    def write_list(self, number: Index) -> Stmt:
+        copy, body = self.copy, [_write(self.targets.starts, number, read_index(self.total))]
+        at = dict.fromkeys(copy.tiling.block, 0) | _unflatten(copy.counts, number)
+        block = Position.from_numbers(copy.tiling, {d: at[d] for d in copy.tiling.block}, body)
+        first = _Unit(block, {d: at[d] for d in copy.lists.kept}, 0)
         length, width = self.measure_row()
+        in_a_row = ceil_div(length, width - 1) if self.sliding else copy.slots  # or fewer, if they slide
+        turns = prod(self.pooled.values()) * in_a_row
 
-        def add_next() -> Stmt:
-            return nodes.sequence([self.add_unit(unit, first), _write(self.cursor, 0, read_index(self.end))])
+        def take_turn(turn: Index) -> Stmt:
+            if self.sliding:
+                row, within = addressing.split(turn, [turns // in_a_row, in_a_row])
+                restart = nodes.branch(nodes.at_most(within, 0), lambda: _write(self.cursor, 0, 0))
+                unit = first._replace(number=row, cursor=read_index(self.cursor))
+                is_left = nodes.at_most(unit.cursor, length - 1)
+                added = [restart, nodes.branch(is_left, lambda: self.add_unit(unit))]
+            else:
+                added = [self.add_unit(first._replace(number=turn))]
+            is_due = tirx.Or(read_index(self.count) >= BATCH, nodes.index(turn) >= turns - 1)
+            return nodes.sequence([*added, nodes.branch(is_due, lambda: self.place_batch(first))])
 
-        is_left = nodes.at_most(read_index(self.cursor), length - 1)
-        units = loops.rolled("next", ceil_div(length, width - 1), lambda _: nodes.branch(is_left, add_next))
-        return nodes.sequence([_write(self.cursor, 0, 0), units])
+        has_room = copy.most_calls is None or nodes.at_most(read_index(self.total), copy.most_calls)
+        return nodes.sequence([*body, nodes.branch(has_room, lambda: loops.rolled("turn", turns, take_turn))])
 
     def measure_row(self) -> tuple[int, int]:
         """The positions along the sliding dimension, and those of one unit."""
-        assert self.sliding
-        return self.sliding.tiles * self.sliding.tile, self.sliding.lanes[-1][1]
+        return (self.sliding.tiles * self.sliding.tile, self.sliding.lanes[-1][1]) if self.sliding else (0, 0)
 
-    def cut_unit(self, lead: Index, short: Index) -> list[Stmt]:
-        """Let a unit that slides start `lead` places early, and take so many weights fewer."""
-        if not self.sliding:
-            return []
-        (length, width), cursor = self.measure_row(), read_index(self.cursor)
-        start = tirx.Max(nodes.least(cursor - lead, length - width), nodes.index(0))
-        return [
-            _write(self.start, 0, start),
-            _write(self.end, 0, nodes.least(cursor + width - short, length)),
-        ]
+    def locate(self, unit: _Unit) -> tuple[dict[Dimension, Index], Index]:
+        """A unit's steps within its list and its slot, but for its place along a sliding dimension."""
+        slots = 1 if self.sliding else self.copy.slots
+        step, slot = addressing.split(unit.number, [prod(self.pooled.values()), slots])
+        return _unflatten(self.pooled, step), slot
 
-    def add_unit(self, unit: _Unit, first: Index) -> Stmt:
-        """Find into how few parts a unit can go, and place each in the list that starts at call `first`."""
-        parts, slides = read_index(self.parts), 2 if self.sliding else 0
+    def add_unit(self, unit: _Unit) -> Stmt:
+        """Find the first way to cut a unit that meets the `assume`s, and let its parts wait for calls."""
+        slides = 2 if self.sliding else 0
 
-        def try_more(number: Index) -> Stmt:
+        def try_another(number: Index) -> Stmt:
             """The first tries of a unit that slides take one weight fewer, and the rest split it."""
-            count, is_short = tirx.Max(number + 2 - slides, nodes.index(1)), (number < slides).astype("int64")
-            attempt = nodes.sequence(
-                [*self.cut_unit(number * is_short, is_short), self.try_parts(unit, count)]
-            )
-            return nodes.branch(nodes.at_most(parts, 0), lambda: attempt)
+            parts, short = tirx.Max(number + 2 - slides, nodes.index(1)), (number < slides).astype("int64")
+            is_open = nodes.at_most(read_index(self.parts), 0)
+            return nodes.branch(is_open, lambda: self.try_cut(unit, number * short, short, parts))
 
-        def place(number: Index) -> Stmt:
-            fill = nodes.branch(
-                nodes.at_most(parts, 1),
-                lambda: self.fill_slot(unit, 1, 0),
-                lambda: self.fill_slot(unit, parts, number),
-            )
-            return nodes.sequence([self.choose_call(first), fill])
+        tries = slides + self.split.parts - 1
+        more = [loops.rolled("try", tries, try_another)] if tries else []
+        return nodes.sequence([self.try_cut(unit, 0, 0, 1), *more])
 
-        more = [loops.rolled("try", slides + self.split.parts - 1, try_more)] if self.split.parts > 1 else []
-        return nodes.sequence(
-            [*self.cut_unit(0, 0), self.try_parts(unit, 1), *more, nodes.loop("part", parts, place)]
-        )
-
-    def try_parts(self, unit: _Unit, count: Index) -> Stmt:
-        """Set `parts` to this count if the largest such part meets the `assume`s, and else to 0."""
+    def try_cut(self, unit: _Unit, lead: Index, short: Index, parts: Index) -> Stmt:
+        """Start `lead` places early, take so many weights fewer, and make so many parts, if those will do."""
         allowed, ends = self.instr.operand(self.split.operand).assumed, self.split.values.including(0)
+        body, (length, width) = list[Stmt](), self.measure_row()
+        count = nodes.let("count", read_index(self.count), body)
+        if self.sliding:
+            cursor = nodes.let("cursor", unit.cursor, body)
+            start = tirx.Max(nodes.least(cursor - lead, length - width), nodes.index(0))
+            unit = unit._replace(start=start, cursor=cursor, end=nodes.least(cursor + width - short, length))
 
         def measure(number: Index, _tiles: object, _lanes: object, weight: Expr) -> Stmt:
-            body: list[Stmt] = []
-            part = nodes.let("part", nodes.hide(_divide(weight, count, count - 1)), body)
+            own: list[Stmt] = []
+            part = nodes.let("part", nodes.hide(_divide(weight, parts, parts - 1)), own)
             if allowed:
-                body.append(self.raise_excess(tirx.Max(part - int(allowed.high), int(allowed.low) - part)))
+                own.append(self.raise_excess(tirx.Max(part - int(allowed.high), int(allowed.low) - part)))
             if self.instr.sums:
-                terms, down = (part * int(ends.low), part * int(ends.high)), self.sums + number
-                body.append(_write(self.reach, number, read_index(self.reach, number) + tirx.Max(*terms)))
-                body.append(_write(self.reach, down, read_index(self.reach, down) - tirx.Min(*terms)))
-            return nodes.sequence(body)
+                terms, up = (part * int(ends.low), part * int(ends.high)), self.row(count) + number
+                own.append(_add(self.reach, up, tirx.Max(*terms)))
+                own.append(_add(self.reach, up + self.sums, -tirx.Min(*terms)))
+            return nodes.sequence(own)
 
-        fits = nodes.at_most(read_index(self.excess), 0)
-        return nodes.sequence(
-            [
-                _write(self.excess, 0, 0),
-                _fill(self.reach, 0, 2 * self.sums, 0),
-                self.each_weight(unit, measure),
-                self.each_bound(lambda at, limit: self.raise_excess(read_index(self.reach, at) - limit)),
-                _write(self.parts, 0, tirx.Select(fits, nodes.index(count), nodes.index(0))),
-            ]
-        )
+        def accept() -> Stmt:
+            waits = nodes.loop("part", parts, lambda part: self.let_wait(unit, count, parts, part))
+            moves = (self.parts, parts), (self.count, count + parts), (self.cursor, unit.end)
+            return nodes.sequence([waits, *(_write(buffer, 0, value) for buffer, value in moves)])
 
-    def choose_call(self, first: Index) -> Stmt:
-        """Set `chosen` to the first recent call with room for the part at hand, or else to a new one."""
-        total, chosen, body = read_index(self.total), read_index(self.chosen), list[Stmt]()
-        body.append(_write(self.chosen, 0, total))
-        oldest = nodes.let("oldest", nodes.hide(tirx.Max(first, total - RECENT_CALLS)), body)
+        body += [
+            _write(self.excess, 0, 0),
+            _write(self.parts, 0, 0),
+            _fill(self.reach, self.row(count), 2 * self.sums, 0),
+            self.each_weight(unit, measure),
+            self.each_bound(lambda at, limit: self.raise_excess(self.read_reach(count, at) - limit)),
+        ]
+        return nodes.sequence([*body, nodes.branch(nodes.at_most(read_index(self.excess), 0), accept)])
+
+    def let_wait(self, unit: _Unit, first: Index, parts: Index, part: Index) -> Stmt:
+        """Note one of a unit's parts. The reach of the largest stands in the row of the `first`."""
+        place, values = first + part, (unit.number, unit.start, unit.cursor, unit.end, parts, part, 0)
+
+        def weigh(at: Index, limit: int) -> Stmt:
+            reach = self.read_reach(first, at)
+            over = _add(
+                self.waiting.burden, place, tirx.Max(reach - limit // self.copy.slots, nodes.index(0))
+            )
+            return nodes.sequence([_write(self.reach, self.row(place) + at, reach), over])
+
+        notes = (_write(buffer, place, value) for buffer, value in zip(self.waiting, values, strict=True))
+        return nodes.sequence([*notes, self.each_bound(weigh)])
+
+    def place_batch(self, first: _Unit) -> Stmt:
+        """Give each waiting part a call, the greatest burden first."""
+        body, burdens, chosen = list[Stmt](), self.waiting.burden, read_index(self.chosen)
+        base, count = (nodes.let("batch", read_index(one), body) for one in (self.total, self.count))
+
+        def compare(other: Index) -> Stmt:
+            is_heavier = read_index(burdens, chosen) < read_index(burdens, other)
+            return nodes.branch(is_heavier, lambda: _write(self.chosen, 0, other))
+
+        def place_next(_: Index) -> Stmt:
+            own = [_write(self.chosen, 0, 0), nodes.loop("other", count, compare)]
+            place = nodes.let("place", chosen, own)
+            *where, parts, part, _ = (nodes.let("noted", read_index(one, place), own) for one in self.waiting)
+            fill = partial(self.fill_slot, _Unit(first.block, first.kept, *where), place, base)
+            either = nodes.branch(nodes.at_most(parts, 1), lambda: fill(1, 0), lambda: fill(parts, part))
+            return nodes.sequence([*own, _write(burdens, place, -1), self.choose_call(place, base), either])
+
+        return nodes.sequence([*body, nodes.loop("next", count, place_next), _write(self.count, 0, 0)])
+
+    def choose_call(self, place: Index, base: Index) -> Stmt:
+        """Set `chosen` to the batch's first call with room for a part, or else to a new one."""
+        body, chosen = list[Stmt](), read_index(self.chosen)
+        calls = nodes.let("calls", nodes.hide(read_index(self.total) - base), body)
 
         def consider(call: Index) -> Stmt:
-            def compare() -> Stmt:
-                lack = self.each_bound(
-                    lambda at, _: self.raise_excess(
-                        read_index(self.reach, at) - read_index(self.room, self.row(call) + at)
-                    )
+            def lack(at: Index, _: int) -> Stmt:
+                return self.raise_excess(
+                    self.read_reach(place, at) - read_index(self.room, self.row(call) + at)
                 )
-                take = nodes.branch(
-                    nodes.at_most(read_index(self.excess), 0), lambda: _write(self.chosen, 0, call)
-                )
-                return nodes.sequence([_write(self.excess, 0, 0), lack, take])
 
-            is_free = nodes.at_most(read_index(self.used, call % RECENT_CALLS), self.copy.slots - 1)
-            return nodes.branch(nodes.both([is_free, nodes.at_most(total, chosen)]), compare)
+            take = nodes.branch(
+                nodes.at_most(read_index(self.excess), 0), lambda: _write(self.chosen, 0, call)
+            )
+            is_free = nodes.both(
+                [read_index(self.used, call) < self.copy.slots, nodes.at_most(calls, chosen)]
+            )
+            compare = nodes.sequence([_write(self.excess, 0, 0), self.each_bound(lack), take])
+            return nodes.branch(is_free, lambda: compare)
 
         def start_call() -> Stmt:
             """A slot that stays empty multiplies zeros with the list's first tile."""
-            size, slots = self.copy.call_size, self.copy.slots
+            size, slots, call = self.copy.call_size, self.copy.slots, base + calls
             return nodes.sequence(
                 [
-                    _fill(self.targets.weights, chosen * size, size, 0),
-                    _fill(self.targets.offsets, chosen * slots, slots, 0),
-                    self.each_bound(lambda at, limit: _write(self.room, self.row(chosen) + at, limit)),
-                    _write(self.used, chosen % RECENT_CALLS, 0),
-                    _write(self.total, 0, total + 1),
+                    _fill(self.targets.weights, call * size, size, 0),
+                    _fill(self.targets.offsets, call * slots, slots, 0),
+                    self.each_bound(lambda at, limit: _write(self.room, self.row(calls) + at, limit)),
+                    _write(self.used, calls, 0),
+                    _write(self.total, 0, call + 1),
                 ]
             )
 
-        if self.copy.slots > 1:
-            body.append(nodes.loop("recent", total - oldest, lambda age: consider(oldest + age)))
-        return nodes.sequence([*body, nodes.branch(nodes.at_most(total, chosen), start_call)])
+        body += [_write(self.chosen, 0, calls), nodes.loop("call", calls, consider)]
+        return nodes.sequence([*body, nodes.branch(nodes.at_most(calls, chosen), start_call)])
 
-    def fill_slot(self, unit: _Unit, parts: Index, number: Index) -> Stmt:
+    def fill_slot(self, unit: _Unit, place: Index, base: Index, parts: Index, part: Index) -> Stmt:
         """Put one part of a unit into the next slot of the `chosen` call."""
         copy, body = self.copy, list[Stmt]()
-        call = nodes.let("call", read_index(self.chosen), body)
-        slot = nodes.let("slot", read_index(self.used, call % RECENT_CALLS), body)
+        chosen = nodes.let("chosen", read_index(self.chosen), body)
+        call, slot = base + chosen, nodes.let("slot", read_index(self.used, chosen), body)
 
         def put(_: Index, tiles: Mapping[Dimension, Index], lanes: Mapping[str, Index], weight: Expr) -> Stmt:
             at = copy.locate_weights(self.targets.weights, call, tiles).at(self.subscript(lanes, slot))
-            return _write(self.targets.weights, at, _divide(weight, parts, number))
+            return _write(self.targets.weights, at, _divide(weight, parts, part))
 
-        def take_room(at: Index, _: int) -> Stmt:
-            left = read_index(self.room, self.row(call) + at) - read_index(self.reach, at)
-            return _write(self.room, self.row(call) + at, left)
-
-        offset = copy.find_offset({d: unit.steps[d] for d in copy.lists.pooled if d in unit.steps}, unit.slot)
+        offset = copy.find_offset(*self.locate(unit))
         if self.sliding:
-            offset += read_index(self.start) * (copy.find_offset({self.sliding: 1}, 0) // self.sliding.tile)
-        body.append(_write(self.targets.offsets, call * copy.slots + slot, offset))
-        body.append(_write(self.used, call % RECENT_CALLS, slot + 1))
-        return nodes.sequence([*body, self.each_bound(take_room), self.each_weight(unit, put)])
+            offset += unit.start * (copy.find_offset({self.sliding: 1}, 0) // self.sliding.tile)
+        body += [
+            _write(self.targets.offsets, call * copy.slots + slot, offset),
+            _write(self.used, chosen, slot + 1),
+            self.each_bound(
+                lambda at, _: _add(self.room, self.row(chosen) + at, -self.read_reach(place, at))
+            ),
+        ]
+        return nodes.sequence([*body, self.each_weight(unit, put)])
 
     def each_weight(
         self,
@@ -264,19 +306,20 @@ class _Binner:
 
     def read_weight(self, unit: _Unit, tiles: Mapping[Dimension, Index], lanes: Mapping[str, Index]) -> Expr:
         """One weight of a unit. Where a unit that slides overlaps its neighbours, it holds 0."""
-        steps, slot, is_own = {**tiles, **unit.steps}, unit.slot, True
+        (pooled, slot), is_own = self.locate(unit), True
+        steps = {**tiles, **unit.kept, **pooled}
         if sliding := self.sliding:
             lane, width = sliding.lanes[-1]
-            at = read_index(self.start) + lanes[lane]
+            at = unit.start + lanes[lane]
             steps[sliding], slot, within = addressing.split(at, [sliding.tiles, self.copy.slots, width])
             lanes = {**lanes, lane: within}
-            is_own = nodes.both([nodes.at_most(read_index(self.cursor), at), at < read_index(self.end)])
+            is_own = nodes.both([nodes.at_most(unit.cursor, at), at < unit.end])
         source = unit.block.tile(self.copy.tiling.layouts[self.split.operand], self.packed, steps)
         weight = source.load(self.subscript(lanes, slot)).astype("int64")
         return weight if is_own is True else tirx.Select(is_own, weight, nodes.index(0))
 
     def each_bound(self, body: Callable[[Index, int], Stmt]) -> Stmt:
-        """`body` of each place in `reach`, and how far its sum may move that way."""
+        """`body` of each place in a row of `reach`, and how far its sum may move that way."""
         if not self.instr.sums:
             return nodes.sequence([])
         bounds = self.instr.sums.values
@@ -288,8 +331,11 @@ class _Binner:
         indices = self.instr.accesses[self.split.operand].indices
         return [slot if index == self.split.slot else lanes.get(index, 0) for index in indices]
 
-    def row(self, call: Index) -> Index:
-        return call % RECENT_CALLS * (2 * self.sums)
+    def row(self, number: Index) -> Index:
+        return number * (2 * self.sums)
+
+    def read_reach(self, place: Index, at: Index) -> Expr:
+        return read_index(self.reach, self.row(place) + at)
 
     def raise_excess(self, value: Expr) -> Stmt:
         return _write(self.excess, 0, tirx.Max(read_index(self.excess), value))
