@@ -236,7 +236,7 @@ class Space(BaseSpace):
 
     def blocks(self, match: Match, most: int | None = None) -> list[Block]:
         """Blocks of accumulators that fit the registers: with `most`, the best few of each fusion."""
-        found = []
+        found: list[Block] = []
         for dimensions in _order_parallel(match, self.figures.small is not None and not match.placement):
             varying = {d: tuple(match.spans(o.name, d) for o in match.instr.inputs) for d in dimensions}
             alike = match.instr.name, match.instr.sizes, match.binding.split, *varying.items()
