@@ -5,9 +5,11 @@ import mmap
 
 import numpy as np
 import pytest
+import tvm
 from c_programs import STRICT, compile_c
 from onnx.reference import ReferenceEvaluator
 from onnx_models import Builder
+from tvm import relax
 
 import hwdesc
 import unicox
@@ -165,3 +167,16 @@ def test_a_c_program_passes_one_pointer_for_both(tmp_path, suffix):
 
     assert arena.size < 2 * feeds["past"].nbytes  # the product packs its own copy
     check_steps(model, feeds, run)
+
+
+def test_a_relax_scatter_stays_a_function_of_its_inputs():
+    """The pass gives each step fresh memory for its result."""
+    given = np.zeros((4, 3), f32), i64([[2]]), np.ones((1, 3), f32)
+    variables = [relax.Var(f"x{at}", relax.TensorType(x.shape, x.dtype.name)) for at, x in enumerate(given)]
+    builder = relax.BlockBuilder()
+    with builder.function("main", variables):
+        builder.emit_func_output(builder.emit(relax.op.scatter_nd(*variables)))
+    built = tvm.compile(unicox.relax_pass(trials=0)(builder.get()), "llvm")
+    data, *rest = map(tvm.runtime.tensor, given)
+    result = relax.VirtualMachine(built, tvm.cpu())["main"](data, *rest)
+    assert result.numpy().sum(1).tolist() == [0, 0, 3, 0] and not data.numpy().any()
