@@ -5,6 +5,7 @@ instructions, computing stores among them. The ending that leaves least to the p
 the shortest. Where the only way out keeps low bits, the sums can still leave whole, a digit at a time.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -49,6 +50,7 @@ class _Shared(NamedTuple):
     target: Access
     replaced: int
     followed: dict[tuple, list[tuple[Pipeline, dict[str, Expr]]]]
+    unwanted: dict[tuple[Expr, ...], int]  # of a unit's steps, the first that can't be followed
 
 
 class _Helper(NamedTuple):
@@ -141,7 +143,7 @@ class _Search:
 
     def run(self, plain: Placement | Refusal) -> tuple[int, Placement] | Refusal:
         """The best placement, and how many steps it leaves."""
-        pipeline, target, replaced, _ = self._shared
+        pipeline, target, replaced, *_ = self._shared
         ways = self._list_ways(pipeline)
         refusal = plain if isinstance(plain, Refusal) and not self.match.source else None
         dtype, operation = self.around.tensors[target.tensor].dtype, self.match.workload.operation
@@ -316,14 +318,9 @@ class _Search:
         self, pipeline: Pipeline, instr: Instr, own: Steps
     ) -> Iterator[tuple[Pipeline, dict[str, Side]]]:
         """Each state that an instruction's steps can lead to, with its operands."""
-        written = instr.written
-        declared = {FREE + name: instr.operand(name) for name in own.axes}
-        barred = {
-            FREE + name: self._find_barred(written, axes) & self._read for name, axes in own.axes.items()
-        }
-        key = pipeline, own.steps, *declared.values(), *barred.values()
+        operands = self._list_operands(instr, own)
+        key = pipeline, own.steps, *operands.declared.values(), *operands.barred.values()
         if (found := self._shared.followed.get(key)) is None:
-            operands = Operands(declared, barred, self._values)
             solved = ((left, operands.solve(wanted)) for left, wanted in pipeline.follow(own.steps, operands))
             found = self._shared.followed[key] = [
                 (left, values) for left, values in solved if values is not None
@@ -331,10 +328,18 @@ class _Search:
         for left, values in found:
             yield left, {name: _make_side(instr, name, values[FREE + name], own) for name in own.axes}
 
+    def _list_operands(self, instr: Instr, own: Steps) -> Operands:
+        written = instr.written
+        declared = {FREE + name: instr.operand(name) for name in own.axes}
+        barred = {
+            FREE + name: self._find_barred(written, axes) & self._read for name, axes in own.axes.items()
+        }
+        return Operands(declared, barred, self._values)
+
     @cached_property
     def _shared(self) -> _Shared:
         key = *(fused.statement for fused in self.around.fused[:1]), self.around.before
-        return self.shared.get(key) or self.shared.setdefault(key, _Shared(*self._read_epilogue(), {}))
+        return self.shared.get(key) or self.shared.setdefault(key, _Shared(*self._read_epilogue(), {}, {}))
 
     @cached_property
     def _read(self) -> frozenset[str]:
@@ -461,8 +466,24 @@ class _Search:
                 f"{refusal.reason}; nor can other instructions finish the results: {wanted}",
                 hint,
             )
-        reason = f"`{name}` ends with `{self.instr.statements[-1]}`, but {wanted}"
-        return Refusal("expression", reason, "it would apply to a workload that ends in the same way")
+        step = None if ways else self._find_unwanted(pipeline)
+        does = f"always computes `{step}`" if step else f"ends with `{self.instr.statements[-1]}`"
+        hint = "it would apply to a workload that ends in the same way"
+        return Refusal("expression", f"`{name}` {does}, but {wanted}", hint)
+
+    def _find_unwanted(self, pipeline: Pipeline) -> str | None:
+        """The instruction's first step that the epilogue lacks, and that no operand can make harmless."""
+        steps, unwanted = self.finish.steps, self._shared.unwanted
+        if steps not in unwanted:
+            operands = self._list_operands(self.instr, self.finish)
+            operands = replace(operands, barred=dict.fromkeys(operands.barred, ()))
+            unwanted[steps] = bisect_left(
+                range(len(steps)), True, key=lambda at: not any(pipeline.follow(steps[: at + 1], operands))
+            )
+        if (step := next(iter(steps[unwanted[steps] :]), None)) is None:
+            return None
+        value = Load(Tensor("...", pipelines.find_hole(step).tensor.dtype, ()), ())
+        return str(pipelines.join_steps([step], value)).replace(FREE, "")
 
 
 def _make_side(instr: Instr, name: str, value: Expr, own: Steps) -> Side:
