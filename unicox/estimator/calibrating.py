@@ -12,6 +12,7 @@ import hwdesc
 from hwdesc.errors import Diagnostic, suggest
 from hwdesc.model import ceil_div
 from unicox.estimator.rows import Row
+from unicox.runtime.operators import shorten_name
 
 _TILES = 32, 128  # sides of a kernel's tiles, to which it pads a product's rows and columns
 _SHORT_SUM = 64  # terms, in whose time a tile starts and ends
@@ -51,6 +52,8 @@ FITTED = Prior(
 def calibrate(rows: Sequence[Row], measured: Mapping[str, float], prior: Prior = FITTED) -> list[Row]:
     """`measured` has the seconds of some rows, by name. Every row is corrected, and most by those like it."""
     _check(rows, measured)
+    whole = {shorten_name(row.workload): row.workload for row in rows}
+    measured = {whole.get(name, name): seconds for name, seconds in measured.items()}
     known = [at for at, row in enumerate(rows) if row.workload in measured]
     errors = np.log([measured[rows[at].workload] / (rows[at].seconds or 1) for at in known])
     traits = list_traits(rows)
@@ -99,7 +102,7 @@ def _describe(row: Row) -> list[float]:
 def _check(rows: Sequence[Row], measured: Mapping[str, float]) -> None:
     if not isinstance(measured, Mapping) or not measured:
         raise hwdesc.Error("`measured` gives the seconds of at least one workload, by its name")
-    names = [row.workload for row in rows]
+    names = [name for row in rows for name in (row.workload, shorten_name(row.workload))]
     for name, seconds in measured.items():
         if name not in names:
             message = f"`{name}` was measured, but isn't among the workloads"
