@@ -174,7 +174,7 @@ class _Finder:
                 if isinstance(factor, Cast) and typed.strip_widening(factor) != factor
                 else factor
             )
-            if not isinstance(inner, Load) or not subscripts.is_affine(inner, product.extents):
+            if not isinstance(inner, Load) or not _runs_forwards(inner):
                 node = self.graph.extract(inner, product)
                 order = [node.parallel[at] for at in layouts.find_order(node, self.graph.arrays)]
                 order.sort(key=lambda axis: axis not in rows)
@@ -182,6 +182,10 @@ class _Finder:
                 inner = nodes[-1].element
             factors.append(typed.cast(inner, typed.type_of(factor)))
         return [*nodes, product.change(typed.apply("*", *factors))]
+
+
+def _runs_forwards(load: Load) -> bool:
+    return not load.values and min(load.tensor.steps(load.whole).values(), default=0) >= 0
 
 
 def _list_outer_factors(product: Node, inner: Collection[str]) -> list[Expr]:

@@ -97,7 +97,7 @@ def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph, chip: Chip) -> 
         if isinstance(part, Load) and part.tensor.name in own:
             tensor, kept = own[part.tensor.name]
             return Load(tensor, tuple(part.subscripts[at] for at in kept))
-        if isinstance(part, Load) and not part.values:
+        if isinstance(part, Load) and not part.values and starts_inside(part):
             return move(part, extents)
         if isinstance(part, Affine):
             starts = {axis: Load(origins[axis], ()) for axis in part.indices if axis in origins}
@@ -106,6 +106,12 @@ def _cut(chain: Chain, lengths: Mapping[str, int], graph: Graph, chip: Chip) -> 
             }
             return typed.replace_indices(part, places)
         return expr.with_parts(part, tuple(restate(one, extents) for one in expr.parts(part)))
+
+    def starts_inside(load: Load) -> bool:
+        """Whether each band's view would, as a pointer must."""
+        steps = load.tensor.steps(load.whole)
+        moves = [steps.get(axis, 0) * (chain.rows[axis] - lengths[axis]) for axis in cut]
+        return min(moves, default=0) >= 0 and sum(moves) < load.tensor.size
 
     def move(load: Load, extents: Mapping[str, int]) -> Load:
         steps = load.tensor.steps(load.whole)

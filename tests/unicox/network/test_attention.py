@@ -119,6 +119,18 @@ def test_a_softmax_down_the_columns_is_not_taken_for_one_along_rows():
     assert_same(found, expected, atol=1e-5)
 
 
+def test_queries_that_are_reversed_and_a_mask_that_is_joined_along_its_rows():
+    net = Builder()
+    q, k, v, *masks = (
+        net.input(net.drawn(np.float32, *shape)) for shape in ((40, 8), (8, 30), (30, 8), (5, 30), (35, 30))
+    )
+    q = net.Slice(q, *np.int64([[-1], [-99], [0], [-1]]))
+    weights = net.Softmax(net.Add(net.MatMul(q, k), net.Concat(*masks, axis=0)))
+    network, found, expected = net.compiled(net.MatMul(weights, v), frugal=True)
+    assert list_fused(network) and network.coverage == 1
+    assert_same(found, expected, atol=1e-5)
+
+
 def test_a_band_in_the_wrong_place_is_caught(monkeypatch):
     find = banding.find_origins
 

@@ -37,6 +37,7 @@ Place = Mapping[str, Index]  # a value for each of some axes
 
 _REGISTERS = 2  # that one vector fills, so that a chain of steps doesn't wait on itself
 _REGISTERS_OF_A_SUM = 4
+_REGISTERS_TO_NARROW = 4  # of words, which fill one of bytes
 _LEAST_LANES = 8
 _MOST_TERMS = 256  # that one lane adds in f32; a longer sum would drift, so it is made in f64
 
@@ -200,7 +201,7 @@ class _Writer:
         def run(start: Index, lanes: int) -> Stmt:
             return self.nest(after, place, lambda here: results(start, lanes, here))
 
-        lanes = self.most_lanes(vector, _REGISTERS_OF_A_SUM if narrows else _REGISTERS)
+        lanes = self.most_lanes(vector, _REGISTERS_TO_NARROW if narrows else _REGISTERS)
         extent = statement.extents[vector]
         if self.style.small and extent % lanes:  # the last vector overlaps its neighbour, in no more code
             count = ceil_div(extent, lanes)
