@@ -82,7 +82,7 @@ def _start_nursery() -> tuple[subprocess.Popen, socket.socket]:
     with theirs:
         nursery = subprocess.Popen(
             [sys.executable, "-P", "-c", f"import {__name__}; {__name__}.run()"],
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
