@@ -80,9 +80,9 @@ def measure(name: str, threads: int, options: argparse.Namespace, folder: Path) 
         rounds = [list(map(timing.one_round, sides)) for _ in range(options.rounds)]
     times = [timing.typical(column) for column in zip(*rounds, strict=True)]
     truth, chip = with_onnx_runtime(model.original, model.feeds, 1)(), hwdesc.load(options.hw)
-    served = [row for row in network.operators if row.instr and row.multiply_adds]
-    peaks = {instr: peak.fastest(chip, instr).rate(5) for instr in {row.instr for row in served}}
-    least = sum(2 * row.multiply_adds / peaks[row.instr] for row in served) / threads
+    served = [(instr, count) for row in network.operators for instr, count in row.work if instr and count]
+    peaks = {instr: peak.fastest(chip, instr).rate(5) for instr in dict(served)}
+    least = sum(2 * count / peaks[instr] for instr, count in served) / threads
     return [
         *(1e3 * one for one in times),
         *(one / times[0] for one in times[1:]),
