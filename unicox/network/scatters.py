@@ -7,7 +7,6 @@ writes in the order of the tensor under them, and its result is the same view of
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
-from math import prod
 from typing import NamedTuple
 
 import hwdesc
@@ -42,20 +41,24 @@ class Scatters:
         root, strides = self._get_view(load.tensor)
         if len(load.subscripts) == len(axes) and set(load.subscripts) == set(axes):
             self._views[node.name] = View(root, tuple(strides[load.subscripts.index(axis)] for axis in axes))
-        elif is_reshape and strides == _list_strides(load.tensor.shape):
-            self._views[node.name] = View(root, _list_strides(node.shape))
+        elif is_reshape and strides == load.tensor.strides:
+            self._views[node.name] = View(root, node.tensor.strides)
 
     def find_result(self, tensor: Tensor) -> Tensor | None:
         """The scatter's result that has the same bytes as a tensor, unless that is an output already."""
         root, strides = self._get_view(tensor)
         is_free = root in self._results and all(port.tensor != root for port in self.graph.outputs)
-        return root if is_free and strides == _list_strides(tensor.shape) else None
+        return root if is_free and strides == tensor.strides else None
 
     def add(self, operands: Sequence[Value], axis: int | None, reduction: str, origin: Origin) -> Value:
         """An index names a slice by its first coordinates, or else one element by its place on an `axis`."""
         data, indices, updates = operands
         if reduction not in _OPERATORS:
             raise hwdesc.Error(f"the reduction `{reduction}` is not supported")
+        if axis is not None and not -len(data.shape) <= axis < len(data.shape):
+            raise hwdesc.Error(f"its data has no axis {axis}")
+        if reduction == "add" and data.tensor.dtype.long_name == "bool":
+            reduction = "max"  # a sum of 2 would be neither true nor false
         root, own = self._get_view(data.tensor)
         left = iter(own)
         axes = [Axis(extent, 0 if extent == 1 else next(left)) for extent in data.shape]
@@ -115,8 +118,4 @@ class Scatters:
         return copy.tensor
 
     def _get_view(self, tensor: Tensor) -> View:
-        return self._views.get(tensor.name) or View(tensor, _list_strides(tensor.shape))
-
-
-def _list_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(prod(shape[at + 1 :]) for at in range(len(shape)))
+        return self._views.get(tensor.name) or View(tensor, tensor.strides)

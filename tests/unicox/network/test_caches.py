@@ -146,6 +146,20 @@ def test_two_caches_must_not_overlap():
         unicox.compile(net.model(*new))(k=cache, v=cache, **dict.fromkeys(new, cache))
 
 
+def test_a_sum_of_booleans_is_a_boolean():
+    net, flags = Builder(), np.array([True, False, True])
+    new = net.ScatterElements(net.input(flags), i64([0, 0, 1]), flags, reduction="add")
+    assert unicox.compile(net.model(new))(**net.feeds).view(np.uint8).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("axis", [2, -3])
+def test_an_axis_that_the_data_lacks_is_refused(axis):
+    net = Builder()
+    new = net.ScatterElements(net.input(np.zeros((3, 3), f32)), i64([[1]]), f32([[1]]), axis=axis)
+    with pytest.raises(hwdesc.Error, match=f"no axis {axis}"):
+        unicox.compile(net.model(new))
+
+
 @pytest.mark.parametrize("suffix", [".c", ".o"])
 def test_a_c_program_passes_one_pointer_for_both(tmp_path, suffix):
     model, feeds = make_step(twice)
