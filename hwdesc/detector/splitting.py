@@ -11,7 +11,7 @@ from hwdesc.detector.match import Split
 from hwdesc.model import ranges
 from hwdesc.model.chip import Instr
 from hwdesc.model.dtypes import Interval, ceil_div
-from hwdesc.model.expr import Apply, Cast, Expr
+from hwdesc.model.expr import Apply, Cast, Expr, walk
 from hwdesc.model.tensors import Access
 
 _MOST_PARTS = 8  # room is kept for so many copies of the weights
@@ -20,7 +20,7 @@ _MOST_PARTS = 8  # room is kept for so many copies of the weights
 def bound_sums(instr: Instr, given: Mapping[str, Interval], without: str | None = None) -> Interval:
     """What the sums that an `assume` bounds can reach, given each input's values, and `without` an index."""
     assert instr.sums
-    term = ranges.held(instr.does.value, instr.does.dtype, lambda access: given[access.tensor]).including(0)
+    term = _bound(instr, instr.does.value, given).including(0)
     terms = prod(length for index, length in instr.sums.runs if index != without)
     return Interval(terms * term.low, terms * term.high)
 
@@ -47,6 +47,9 @@ def can_split(instr: Instr) -> bool:
 
 def find_split(instr: Instr, given: Mapping[str, Interval], const: Collection[str]) -> Split | None:
     """How to split one of the `const` operands, so that the others' values meet every `assume`."""
+    casts = (node for node in walk(instr.does.value) if isinstance(node, Cast))
+    if not all(cast.dtype.whole.covers(_bound(instr, cast.value, given)) for cast in casts):
+        return None  # the parts of a value that wraps don't add up to it
     for operand, partner in (instr.inputs, instr.inputs[::-1]):
         if operand.name not in const:
             continue
@@ -58,11 +61,20 @@ def find_split(instr: Instr, given: Mapping[str, Interval], const: Collection[st
     return None
 
 
+def _bound(instr: Instr, value: Expr, given: Mapping[str, Interval]) -> Interval:
+    return ranges.unwrapped(value, instr.does.dtype, lambda access: given[access.tensor])
+
+
 def _find_slot(instr: Instr, partner: str) -> str | None:
-    """The index of the partner's first axis, if a bounded sum runs along it and each row is loaded apart."""
+    """The index of the partner's first axis, if a bounded sum runs along it.
+
+    Each row must be loaded apart, and have weights of its own.
+    """
     indices = instr.accesses[partner].indices
     is_apart = instr.emit and partner not in instr.addressed and instr.contiguous_from(partner) > 0
     if not (instr.sums and indices and is_apart):
+        return None
+    if not all(indices[0] in access.indices for access in instr.does.reads):
         return None
     return indices[0] if (indices[0], instr.does.extents[indices[0]]) in instr.sums.runs else None
 

@@ -74,12 +74,19 @@ class Blocks:
 
 
 def recognize(value: Expr) -> Dequantized | None:
-    """A 16-bit result counts as the f32 that it was rounded from."""
+    """A 16-bit result counts as the f32 that it was rounded from, if it or its scale is of that type.
+
+    Any other rounding is one that the model asks for.
+    """
+    result, roundings = type_of(value), set()
     while isinstance(value, Cast) and value.dtype.is_float and type_of(value.value).is_float:
+        roundings.add(value.dtype)
         value = value.value
     if not isinstance(value, Apply) or value.operator != "*" or value.dtype != F32:
         return None
     code, scale = value.arguments
+    if any(one.bits < F32.bits for one in roundings - {result, type_of(typed.strip_widening(scale))}):
+        return None
     zero: Expr = Number(0, I32)
     code = code.value if isinstance(code, Cast) else code
     if isinstance(code, Apply) and code.operator == "-" and code.dtype in (I32, F32):

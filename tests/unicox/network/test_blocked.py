@@ -4,6 +4,7 @@ from functools import partial
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from c_programs import run_exported
 from kernels import chip_of
@@ -151,6 +152,24 @@ def test_dequantized_weights_are_exact_and_narrow_in_any_place():
     for pair in zip(found, expected, strict=True):
         assert_same(*pair)
     assert count_bytes(network) < 4 * 96 * 256 * (4 + 1.25) / 8
+
+
+def test_a_rounding_that_the_model_asks_for_is_kept():
+    net = Builder()
+    codes, x = net.drawn(i8, 64, 96), net.input(net.drawn(f32, 2, 64))
+    wide, half = (
+        net.DequantizeLinear(codes, net.drawn(f32, 2, 96).astype(dtype), axis=0, block_size=32)
+        for dtype in (f32, f16)
+    )
+    rounded = net.Cast(net.Cast(wide, to=onnx.TensorProto.BFLOAT16), to=onnx.TensorProto.FLOAT)
+    _, found, expected = net.compiled(net.MatMul(x, rounded))
+    assert_close(np.asarray(found), np.asarray(expected))
+    outputs = (
+        net.MatMul(x, net.Cast(half, to=onnx.TensorProto.FLOAT)),
+        net.MatMul(*(net.Cast(one, to=onnx.TensorProto.FLOAT16) for one in (x, wide))),
+    )
+    groups, _ = lowering.plan(compiling.read(net.model(*outputs), {}), hwdesc.load("haswell"))
+    assert sum(isinstance(group, Blocked) for group in groups) == 2
 
 
 def test_an_infinite_scale_multiplies_each_term():

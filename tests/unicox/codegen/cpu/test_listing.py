@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from generators import splits
-from kernels import chip_of, matmul, run
+from kernels import chip_of, matmul, run, workload_of
 from onnx_models import Builder, products
 
 import hwdesc
@@ -133,3 +133,24 @@ def test_a_model_splits_the_layers_that_gain_and_keeps_no_spare_room():
 def test_an_instruction_for_any_weights_is_preferred_where_it_is_far_faster():
     contenders = Space(matmul(64, 64, 64), hwdesc.load("cascadelake"), 1).contenders()
     assert not any(match.binding.split for match in contenders)
+
+
+def test_weights_are_not_split_where_a_term_wraps(tmp_path):
+    text = DOT.replace("a[n, k] * b[n, k]", "i8(a[n, k] * b[n, k])") + "-64 <= b <= 64"
+    tensors = {"y": "i32[3, 8]", "x": "u8[3, 16]", "w": "const i8[8, 16]"}
+    workload = workload_of({"does": "y[m, n] += i8(x[m, k] * w[n, k])", "tensors": tensors})
+    assert [verdict.code for verdict in hwdesc.detect(workload, chip_of(text, tmp_path))] == ["assume"]
+
+
+def test_rows_that_share_their_weights_stay_in_one_call(tmp_path):
+    text = """instr dot(c: i32[4], a: u8[2, 4], b: i8[4])
+    does c[n] += a[k, n] * b[n]
+    assume -32768 <= sum(k) <= 32767
+    emit c += i32(a[0]) * i32(b) + i32(a[1]) * i32(b)
+"""
+    workload, chip = matmul(3, 8, 16), chip_of(text, tmp_path)
+    space = Space(workload, chip, 1, "dot")
+    match = space.matches[0]
+    schedule = space.usual(next(space.tilings(match, space.blocks(match)[0])))
+    assert schedule.tiling.lists
+    assert_exact_for_any_weights(Kernel(build(schedule, chip), None), workload)
