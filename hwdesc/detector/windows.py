@@ -121,4 +121,9 @@ def is_exact(match: Match) -> bool:
         values = match.instr.operand(operand).assumed
         if values and not values.low <= margin <= values.high and not match.in_place(operand):
             return False
-    return bool(match.fills) or not any(find_strays(match.instr, match.binding, match.dimensions).values())
+    if match.fills:
+        return True
+    does, repeats = match.instr.does, any(one.reduction and one.is_padded for one in match.dimensions)
+    if match.instr.windowed and repeats and does.combiner == "+=" and does.dtype.is_float:
+        return False  # taking repeated terms out of a float sum again would lose digits
+    return not any(find_strays(match.instr, match.binding, match.dimensions).values())

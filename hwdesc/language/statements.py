@@ -17,7 +17,7 @@ from hwdesc.model.tensors import Access, Affine, Tensor
 
 _FUNCTIONS = {**FUNCTIONS, "popcount": 1, "round": 1, "select": 3, **dict.fromkeys(expr.FIXED_POINT, 2)}
 STATEMENT_FUNCTIONS = (*_FUNCTIONS, "saturate")
-_LOW_BIT_OPERATORS = "+", "-", "*", "<<", "&", "|", "^"  # whose low bits are the same in any wider type
+_NARROWING = ">>", "/", "rounding_shift", "rounding_shift_away", "saturate"  # high bits reach their result
 
 
 class Array(Protocol):
@@ -61,7 +61,7 @@ class Equation:
         self._has_fraction = False
         self._computed_with: set[DType] = set()  # which leaves out what only subscripts read
         self._casts: set[DType] = set()
-        self._sees_high_bits = False
+        self._narrows = False
         self._depth = 0  # of tables around the node at hand
         self.places: list[Place] = []  # the written access, then the reads
         failures = report.failures
@@ -81,7 +81,7 @@ class Equation:
         if self._has_fraction and not self._dtype.is_float:
             self._dtype = DTYPES["f32"]
         wider = {one for one in self._casts if one.width > self._dtype.width and one.bits >= self._dtype.bits}
-        if wider and self._sees_high_bits:
+        if wider and self._narrows:
             self._dtype = statement_type(written, wider)
         self._next_read = iter(self.places[1:])
         value = self._value(self._node.value)
@@ -114,13 +114,13 @@ class Equation:
             case syntax.Negation(value):
                 self._reads(value)
             case syntax.Binary(operator, left, right):
-                self._sees_high_bits |= operator not in _LOW_BIT_OPERATORS and not self._depth
+                self._narrows |= operator in _NARROWING and not self._depth
                 self._reads(left)
                 self._reads(right)
             case syntax.Call(function, arguments):
                 if self._scope.is_type(function) and not self._depth:
                     self._casts.add(self._scope.dtype(function, node.location))
-                self._sees_high_bits |= function in STATEMENT_FUNCTIONS and not self._depth
+                self._narrows |= function in _NARROWING and not self._depth
                 for argument in arguments[:1] if function == "saturate" else arguments:
                     self._reads(argument)
 

@@ -18,6 +18,7 @@ from generators.staged_workloads.model import (
     Workload,
     limits,
     statement_type,
+    widen_by_casts,
 )
 
 _MOST_POINTS = 60_000
@@ -136,6 +137,9 @@ class _Drawer:
         """Adds a statement. `build` makes its value from the type that it is computed in."""
         computed = statement_type(dtype, [read.tensor.dtype for read in reads])
         value = build(computed)
+        while (widened := widen_by_casts(computed, value)) not in (computed, "i16", "i32"):
+            value = build(computed)  # its numbers or its operators may not suit that type
+        computed = widened
         used = {index: None for read in reads for subscript in read.subscripts for index in subscript.factors}
         shape = tuple(self.workload.extents[index] for index in parallel)
         target = Tensor(f"t{len(self.workload.statements)}", dtype, shape)

@@ -38,6 +38,21 @@ def statement_type(written, read):
     return next((dtype for dtype in widest if dtype.startswith("u")), "f32")
 
 
+def widen_by_casts(computed, value):
+    """The rule of spec/language.md for casts."""
+    names = set(_list_calls(value))
+    narrows = any(name in (*SHIFTS[1:], "/") or name.startswith("saturate ") for name in names)
+    casts = [name for name in names if name in TYPES and count_bits(name) >= count_bits(computed)]
+    return statement_type(computed, casts) if narrows else computed
+
+
+def _list_calls(node):
+    if isinstance(node, Call):
+        yield node.name
+        for argument in node.arguments:
+            yield from _list_calls(argument)
+
+
 @dataclass
 class Tensor:
     name: str

@@ -252,10 +252,11 @@ def test_placed_operands_regions_and_a_counter(tmp_path):
         ("saturate(i64(a[n]) * a[n] >> 40, i32)", "i64"),
         ("i32(round(f32(a[n]) / a[n]))", "f32"),
         ("i64(a[n]) * a[n]", "i32"),
+        ("max(i64(a[n]) * a[n], 0)", "i32"),
         ("i16(a[n]) >> 1", "i32"),
     ],
 )
-def test_a_widening_cast_counts_where_it_can_change_the_result(value, dtype, described):
+def test_a_widening_cast_counts_beside_an_operator_that_narrows(value, dtype, described):
     text = f"instr scale(y: i32[4], a: i32[4])\n    does y[n] = {value}\n"
     assert described(text).instrs["scale"].does.dtype == DTYPES[dtype]
 

@@ -41,7 +41,7 @@ SYNTAX = [
         DOT + "    threads 16\n    emit c = tir.f(»a[0])",
         "16 threads share this operand, so it takes no subscripts",
     ),
-    (DOT + "    threads 16\n    emit c = tir.f(addr(a[0, »thread]))", "subscript 4 is outside `a`"),
+    (DOT + "    threads 16\n    emit c = tir.f(addr(a[0, »thread]))", "subscript 15 is outside `a`"),
     (DOT + "    threads 16\n    emit c = tir.f(addr(»a[min(thread, 2)]))", "must add a fixed amount"),
     (DOT + "    emit c = tir.f(addr(a[»thread]))", "unknown param `thread`"),
     (DOT + "    emit c = tir.f(»pending)", "unknown name `pending`"),

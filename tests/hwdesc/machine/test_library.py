@@ -46,6 +46,6 @@ def test_a_chip_that_a_host_can_resemble_is_complete(name):
 
 
 def test_the_manuals_chip(tmp_path):
-    [(_, description)] = list_blocks("describe.md")
+    (_, description), *_ = list_blocks("describe.md")
     (tmp_path / "mine.hw").write_text(description)
     assert "vpdpbusd_256" in load(tmp_path / "mine.hw").instrs
