@@ -32,13 +32,20 @@ import unicox
 _COLUMNS = "model threads ours_ms ort_ms ov_ms over_ort over_ov cosine cosine_ort coverage seconds GB at_peak"
 
 
-def compiled(
-    model: pretrained.Pretrained, chip: str, threads: int, path: Path, store: Path
-) -> tuple[float, float]:
+def compiled(model: pretrained.Pretrained, path: Path, **settings: object) -> tuple[float, float]:
     """The seconds that it took, and the most bytes that it and its workers held together."""
     dims = [f"--dim={name}={size}" for name, size in model.dims.items()]
-    options = [f"--hw={chip}", f"--threads={threads}", f"--store={store}", f"--output={path}", "--strict"]
-    command = [sys.executable, "-m", "unicox", "compile", str(model.quantized), *dims, *options]
+    options = [f"--{name}={value}" for name, value in settings.items() if value is not None]
+    command = [
+        sys.executable,
+        "-m",
+        "unicox",
+        "compile",
+        str(model.quantized),
+        f"--output={path}",
+        "--strict",
+    ]
+    command += dims + options
     seconds, memory, table = overheads.watch(command)
     path.with_suffix(".txt").write_text(table)
     return seconds, memory
@@ -70,7 +77,10 @@ def cosine(one: np.ndarray, other: np.ndarray) -> float:
 def measure(name: str, threads: int, options: argparse.Namespace, folder: Path) -> list[float]:
     model, path = pretrained.get(name, options.form, folder), folder / f"{name}-{threads}.so"
     with tempfile.TemporaryDirectory() as empty:
-        seconds, memory = compiled(model, options.hw, threads, path, options.store or Path(empty, "store.db"))
+        store = options.store or Path(empty, "store.db")
+        seconds, memory = compiled(
+            model, path, hw=options.hw, threads=threads, trials=options.trials, store=store
+        )
     network = unicox.load(path)
     qdq = pretrained.get(name, "qdq", folder).quantized  # OpenVINO can't read the operator form
     peers = with_onnx_runtime(model.quantized, model.feeds, threads), with_openvino(qdq, model.feeds, threads)
@@ -103,6 +113,7 @@ def main() -> None:
     parser.add_argument("--hw", default="host")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--form", choices=pretrained.FORMS, default="qdq", help="of the quantized ResNets")
+    parser.add_argument("--trials", type=int)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--store", type=Path)
     parser.add_argument("--folder", type=Path, help="keeps the models, and each one's table of operators")
